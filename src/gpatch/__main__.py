@@ -1,0 +1,3 @@
+from gpatch.cli import main
+
+main()

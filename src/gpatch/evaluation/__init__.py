@@ -1,0 +1,1 @@
+"""The one scorer, for every experiment."""

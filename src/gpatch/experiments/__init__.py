@@ -1,0 +1,1 @@
+"""Runs, sweeps, grids and audits. Each composes the one loop and the one scorer."""

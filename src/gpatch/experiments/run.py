@@ -1,0 +1,165 @@
+"""The main job: train a patch, score it on photos kept apart, and write its folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from gpatch.errors import InputError
+from gpatch.evaluation.evaluate import assess
+from gpatch.evaluation.score import Score
+from gpatch.evaluation.scorer import MAX_POSITIONS, describe_damage
+from gpatch.evaluation.testset import TestSet
+from gpatch.files import claim, refuse_to_overwrite, to_json, write_atomically
+from gpatch.images import samples
+from gpatch.images.listing import Images, ImageSource, load_images
+from gpatch.patches.file import Patch, PatchSource
+from gpatch.patches.placement import deployer_for
+from gpatch.progress import Progress, silent
+from gpatch.reporting.run_page import examples, run_page
+from gpatch.settings import DEFAULT_MODEL, Settings, require_number
+from gpatch.training.loop import Interrupted, Training
+from gpatch.training.plan import Models, Plan
+from gpatch.training.state import require_same_job
+from gpatch.training.workers import ALONE, Workers
+
+MAX_HELD_OUT = 200
+WEAK = 0.5  # a success rate below this gets advice
+LIBRARIES = ("gpatch-vit", "torch", "torchvision", "timm", "transformers", "pillow")
+
+
+def hold_out(images: Images, share: float = 0.2, most: int = MAX_HELD_OUT) -> tuple[Images, Images]:
+    """Photos to train on, and others to score on."""
+    if len(images) < 2:
+        raise InputError(f"{images.origin} has one photo. Training and scoring need separate ones, so add more.")
+    count = max(1, min(most, int(share * len(images))))
+    return images[count:], images[:count]
+
+
+def train_and_report(
+    out: str | os.PathLike[str],
+    model: Models = DEFAULT_MODEL,
+    images: ImageSource | None = None,
+    *,
+    workers: Workers = ALONE,
+    progress: Progress = silent,
+    **options: Any,
+) -> dict[str, Any]:
+    """All that `gpatch train` does, with its options. Returns what it writes to `result.json`."""
+    return Run(model, images, **options).into(Path(out), workers, progress)
+
+
+class Run:
+    def __init__(
+        self,
+        model: Models = DEFAULT_MODEL,
+        images: ImageSource | None = None,
+        *,
+        test_images: ImageSource | None = None,
+        labels: str | os.PathLike[str] | Sequence[str | int] | None = None,
+        positions: int = 1,
+        start: PatchSource | None = None,
+        device: str | None = None,
+        **options: Any,
+    ) -> None:
+        settings = Settings.parse(options)
+        require_number("positions", positions, 1, MAX_POSITIONS, whole=True)
+        if test_images is not None:
+            self.training_images = samples.training_samples() if images is None else load_images(images)
+            self.test_images = load_images(test_images, labels)
+        elif images is not None:
+            self.training_images, self.test_images = hold_out(load_images(images, labels))
+        elif labels is not None:
+            raise InputError("The labels have no photos to go with. Give --images too.")
+        else:
+            self.training_images, self.test_images = samples.training_samples(), samples.scoring_samples()
+        self.plan, self.positions = Plan.make(model, settings, start, device), positions
+        self.job = self.plan.record() | {
+            "photos": self.training_images.digest(),
+            "test_photos": self.test_images.digest(),
+            "positions": positions,
+        }
+
+    def into(self, folder: Path, workers: Workers = ALONE, progress: Progress = silent) -> dict[str, Any]:
+        """Do what is still to do in `folder`. Only the leading worker scores, writes and gets a result."""
+        checkpoint, result = folder / "checkpoint.safetensors", folder / "result.json"
+        with claim(folder) if workers.leads else nullcontext():
+            if result.exists():
+                return _finished(result, self.job)
+            if not checkpoint.exists():
+                refuse_to_overwrite(folder / "patch.png", folder / "report.html")
+            test_sets = [TestSet(self.test_images, victim) for victim in self.plan.victims]
+            training = Training(self.plan, self.training_images, checkpoint, workers, self.job)
+            for test_set, target in zip(test_sets, self.plan.targets, strict=True):
+                test_set.check(target)
+            try:
+                patch = training.run(progress)
+            except Interrupted as stop:
+                if workers.leads and checkpoint.exists():
+                    stop.patch.save(folder / "patch.png")
+                raise
+            if not workers.leads:
+                return {}
+            patch.save(folder / "patch.png")
+            record = self._report(patch, test_sets, folder, progress)
+            write_atomically(result, to_json(record))
+            checkpoint.unlink()
+        return record
+
+    def _report(self, patch: Patch, test_sets: list[TestSet], folder: Path, progress: Progress) -> dict[str, Any]:
+        plan, placement = self.plan, self.plan.settings.placement
+        scores = [
+            assess(
+                patch, target, photos, placement, positions=self.positions, seed=plan.settings.seed, progress=progress
+            )
+            for photos, target in zip(test_sets, plan.targets, strict=True)
+        ]
+        scores[0] = replace(scores[0], notes=scores[0].notes + self._notes(patch, scores))
+        record = {
+            **scores[0].record(),
+            **self.job,
+            **patch.training,
+            "summary": str(scores[0]).splitlines(),
+            "other_models": [score.record() for score in scores[1:]],
+            "training_images": self.training_images.origin,
+            "test_images": self.test_images.origin,
+            "device": str(plan.victims[0].device),
+            "versions": versions(),
+        }
+        cards = examples(patch, plan.targets[0], test_sets[0], deployer_for(placement))
+        write_atomically(folder / "report.html", run_page(patch, scores, cards, record))
+        return record
+
+    def _notes(self, patch: Patch, scores: list[Score]) -> list[str]:
+        notes = [f"On {score.model}: {score.headline}" for score in scores[1:]]
+        notes += [f"In training: {note}" for note in describe_damage(patch.training["damaged_training_photos"])]
+        if self.test_images.origin == samples.ORIGIN:
+            notes.append(samples.CAVEAT)
+        if at := self.plan.settings.placement.at:
+            notes.append(f"Trained and scored at {at[0]},{at[1]} only, not at random positions.")
+        if patch.training["restarted"]:
+            notes.append("Training was stuck near zero, so it started again with a lower learning rate.")
+        if min(score.asr for score in scores) < WEAK:
+            notes.append("This patch is weak. Raise --budget or --minutes, raise --size, or try another --target.")
+        return notes
+
+
+def _finished(result: Path, job: dict[str, Any]) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(result.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{result} is not a result of ours. Choose another --out.") from None
+    require_same_job(record, job, result.parent)
+    return record
+
+
+def versions() -> dict[str, str]:
+    installed = {name: found.version for name in LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version(), **installed}

@@ -1,0 +1,1 @@
+"""The paper's generator and deployer, and the patch file."""

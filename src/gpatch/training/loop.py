@@ -1,0 +1,200 @@
+"""Steps until the budget is spent: the schedule, picking the best patch, rescue and checkpoints."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import time
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpatch.images.listing import Images, ImageSource, load_images
+from gpatch.images.samples import training_samples
+from gpatch.patches.file import Patch, PatchSource
+from gpatch.progress import Progress, Status, silent
+from gpatch.settings import Settings
+from gpatch.training.picking import Picker
+from gpatch.training.plan import Models, Plan
+from gpatch.training.pool import GROWTH, Pool
+from gpatch.training.state import State, load_checkpoint, save_checkpoint
+from gpatch.training.step import Learner
+from gpatch.training.workers import ALONE, Workers
+
+CHECKPOINT_SECONDS = 10
+CURVE_POINTS = 50
+DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
+RESCUE_AT = 0.4  # of the run
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during training, with the best patch so far."""
+
+    def __init__(self, patch: Patch) -> None:
+        super().__init__()
+        self.patch = patch
+
+
+def train(
+    model: Models,
+    images: ImageSource | None = None,
+    *,
+    start: PatchSource | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Patch:
+    """Train a patch against a model, or a list of them. The options are those of `gpatch train`; see `Settings`.
+
+    With no `images`, it trains on the built-in sample photos. With a `checkpoint` file, the same call resumes.
+    """
+    settings, photos = Settings.parse(options), training_samples() if images is None else load_images(images)
+    plan = Plan.make(model, settings, start, device)
+    return Training(plan, photos, None if checkpoint is None else Path(checkpoint)).run(progress)
+
+
+class Training:
+    def __init__(
+        self,
+        plan: Plan,
+        images: Images,
+        checkpoint: Path | None = None,
+        workers: Workers = ALONE,
+        job: dict[str, Any] | None = None,
+    ) -> None:
+        self.plan, self.checkpoint, self.workers = plan, checkpoint, workers
+        self.job = job or plan.record() | {"photos": checkpoint and images.digest()}  # what a checkpoint must match
+        self.picker, rest = Picker.set_apart(plan, images)
+        sparse, untargeted = plan.method.background_tokens is not None, plan.settings.untargeted
+        self.pool = Pool(rest, plan.victims, self.picker.fingerprints, salience=sparse, answers=untargeted)
+        self.learner = Learner(plan, self.pool, workers)
+        self.state = State()
+        self._unread: list[Tensor] = []
+        if checkpoint and checkpoint.exists():
+            self._resume(*load_checkpoint(checkpoint, self.job))
+
+    @property
+    def done(self) -> float:
+        settings = self.plan.settings
+        if settings.minutes:
+            return min(1, self.state.seconds / (60 * settings.minutes))
+        return self.state.images / (settings.budget or 1)
+
+    def run(self, progress: Progress = silent) -> Patch:
+        state, saved = self.state, -math.inf
+        began = time.monotonic() - state.seconds
+        try:
+            while self.done < 1:
+                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    saved = time.monotonic()
+                    self._save()
+                self._step()
+                state.seconds = self.workers.agree(time.monotonic() - began)
+                self._review()
+                success = fmean(point["success"] for point in state.curve[-3:]) if state.curve else None
+                left = state.seconds * (1 - self.done) / self.done
+                progress(Status("Training", self.done, success, left if state.steps > 5 else None))
+            self._save()
+        except KeyboardInterrupt:
+            # The step may be half done, so the last checkpoint stays as it is.
+            raise Interrupted(self._result()) from None
+        return self._result()
+
+    def _step(self) -> None:
+        state, settings, method = self.state, self.plan.settings, self.plan.method
+        self.pool.grow(2 * GROWTH + (state.images + self.plan.batch) // method.showings)
+        count = min(self.plan.batch, (settings.budget or 2**62) - state.images)
+        done = (self.done - state.restarted_at) / (1 - state.restarted_at)
+        rate = method.learning_rate * min(1, (1 - done) / DECAY_SHARE) / (3 if state.restarted_at else 1)
+        # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.
+        seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {state.steps}".encode()).digest()[:7])
+        with torch.inference_mode(False), torch.enable_grad():
+            self._unread.append(
+                self.learner.step(count, rate, done, torch.Generator(self.learner.device).manual_seed(seed))
+            )
+        state.steps, state.images, state.photos = state.steps + 1, state.images + count, len(self.pool)
+
+    def _read_margins(self) -> None:
+        """Fetch them from the device. This waits for it, so it is not done at every step."""
+        if self._unread:
+            self.state.pending += torch.cat(self._unread).tolist()
+            self._unread.clear()
+
+    def _review(self) -> None:
+        state, done = self.state, self.done
+        before = state.curve[-1]["done"] if state.curve else 0
+        if int(done * CURVE_POINTS) == int(before * CURVE_POINTS):
+            return
+        self._read_margins()
+        point = {"images": state.images, "seconds": state.seconds, "done": done}
+        state.curve.append(point | {"success": fmean(m > 0 for m in state.pending), "margin": fmean(state.pending)})
+        state.pending = []
+        stuck = before < RESCUE_AT <= done < 1 and is_stuck(state.curve)
+        if (stuck or self.picker.is_due(state.checks, state.images, done)) and self.picker:
+            state.checks.append(point | self.picker.check(self.learner.patch()))
+        if stuck:
+            state.restarted_at = done
+            self.learner = Learner(self.plan, self.pool, self.workers, attempt=1)
+
+    def _result(self) -> Patch:
+        state, first, start = self.state, self.plan.victims[0], self.plan.start
+        latest = self.learner.patch()
+        if self.done < 1 and self.picker.best:
+            self.picker.check(latest)
+        seen = {
+            *self.pool.fingerprints,
+            *self.picker.fingerprints,
+            *(start.info.get("trained_on", ()) if start else ()),
+        }
+        info = self.plan.record() | {"view": round(min(first.size) / first.crop, 1), "trained_on": sorted(seen)}
+        training = {
+            "images_seen": state.images,
+            "train_seconds": state.seconds,
+            "training_photos": len(self.pool),
+            "picking_photos": len(self.picker),
+            "damaged_training_photos": dict(sorted((self.picker.damaged | self.pool.damaged).items())),
+            "restarted": state.restarted_at > 0,
+            "curve": state.curve,
+            "checks": state.checks,
+        }
+        return Patch((self.picker.best or latest).image, info, training)
+
+    def _save(self) -> None:
+        if not (self.checkpoint and self.workers.leads):
+            return
+        self._read_margins()
+        tensors = dict(self.learner.state_dict())
+        for number, moments in self.learner.optimizer.state_dict()["state"].items():
+            tensors |= {f"adam.{number}.{name}": value for name, value in moments.items()}
+        if self.picker.best:
+            tensors["best"] = self.picker.best.tensor()[:3]
+        save_checkpoint(self.checkpoint, self.job, self.state, tensors)
+
+    def _resume(self, state: State, tensors: dict[str, Tensor]) -> None:
+        self.state = state
+        if "best" in tensors:
+            self.picker.best = Patch.from_tensor(tensors.pop("best"))
+            self.picker.best_merit = max(check["merit"] for check in state.checks)
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key in [key for key in tensors if key.startswith("adam.")]:
+            _, number, name = key.split(".")
+            moments.setdefault(int(number), {})[name] = tensors.pop(key)
+        self.learner.optimizer.load_state_dict(self.learner.optimizer.state_dict() | {"state": moments})
+        self.learner.load_state_dict(tensors)
+        if state.photos:
+            self.pool.grow(state.photos, study=False)
+
+
+def is_stuck(curve: list[dict[str, float]]) -> bool:
+    """Near zero, and with margins no better in the last third of the run so far than in the third before."""
+    third = len(curve) // 3
+    if third < 3 or curve[-1]["images"] < 600:  # too few images to tell a slow start from none
+        return False
+    earlier, later = curve[-2 * third : -third], curve[-third:]
+    failing = fmean(point["success"] for point in later) < 0.02
+    return failing and fmean(point["margin"] for point in later) <= fmean(point["margin"] for point in earlier)

@@ -1,0 +1,62 @@
+"""Keeping the best patch, as judged on photos that neither train nor give the reported score."""
+
+from __future__ import annotations
+
+import torch
+
+from gpatch.images.decoded import decode_ahead
+from gpatch.images.listing import Images
+from gpatch.images.samples import ORIGIN
+from gpatch.patches.file import Patch
+from gpatch.patches.placement import deployer_for
+from gpatch.training.losses import margin
+from gpatch.training.plan import Plan
+
+PHOTOS = 32
+MAX_CHECKS = 10
+IMAGES_BETWEEN_CHECKS = 1000  # keeps checks to a few percent of the run
+
+
+class Picker:
+    @classmethod
+    def set_apart(cls, plan: Plan, images: Images) -> tuple[Picker, Images]:
+        """A picker with a tenth of the photos, and the rest. The sample photos are too few to spare one."""
+        count = 0 if images.origin == ORIGIN else min(PHOTOS, len(images) // 10)
+        return cls(plan, images[:count]), images[count:]
+
+    def __init__(self, plan: Plan, images: Images) -> None:
+        self.plan, first = plan, plan.victims[0]
+        self.damaged: dict[str, str] = {}
+        self.photos = list(decode_ahead(images.photos, first.prepare, first.size, self.damaged))
+        self.fingerprints = {photo.fingerprint for photo in self.photos}
+        self.best: Patch | None = None
+        self.best_merit = -torch.inf
+
+    def __len__(self) -> int:
+        return len(self.photos)
+
+    def is_due(self, checks: list[dict[str, float]], images: int, done: float) -> bool:
+        if done >= 1:
+            return bool(checks)  # with no earlier patch there is nothing to choose between
+        last = checks[-1] if checks else {"images": 0, "done": 0}
+        return images - last["images"] >= IMAGES_BETWEEN_CHECKS and done - last["done"] >= 1 / MAX_CHECKS - 1e-9
+
+    def check(self, patch: Patch) -> dict[str, float]:
+        """Try the patch, at the same positions every time, and keep it if it is the best so far."""
+        settings, device = self.plan.settings, self.plan.victims[0].device
+        clean = torch.stack([photo.pixels for photo in self.photos]).to(device) / 255
+        rng = torch.Generator(device).manual_seed(settings.seed)
+        attacked = deployer_for(settings.placement)(patch.tensor().to(device), clean, rng)
+        margins = torch.stack(
+            [
+                -margin(victim(attacked), victim(clean).argmax(1))
+                if target is None
+                else margin(victim(attacked), torch.full((len(clean),), target, device=device))
+                for victim, target in zip(self.plan.victims, self.plan.targets, strict=True)
+            ]
+        ).amin(0)
+        # Success soon reaches 100% on so few photos. The margins on the harder half go on telling patches apart.
+        merit = margins.sort().values[: len(margins) // 2 + 1].mean().nan_to_num().item()
+        if merit >= self.best_merit:
+            self.best, self.best_merit = patch, merit
+        return {"success": (margins > 0).float().mean().item(), "merit": merit}

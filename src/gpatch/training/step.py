@@ -1,0 +1,100 @@
+"""One training step, as in the paper's figure 1: generate, deploy, ask the frozen victim, follow the gradient."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from gpatch.models.pieces import Pieces
+from gpatch.models.vit import Tokens
+from gpatch.patches.file import Patch, outline
+from gpatch.patches.generators import Pixels
+from gpatch.patches.placement import deployer_for
+from gpatch.training.losses import escape, margin
+from gpatch.training.plan import Plan
+from gpatch.training.pool import Pool
+from gpatch.training.whitening import Whitening
+from gpatch.training.workers import Workers
+
+
+class Learner(nn.Module):
+    def __init__(self, plan: Plan, pool: Pool, workers: Workers, attempt: int = 0) -> None:
+        super().__init__()
+        settings, method = plan.settings, plan.method
+        self.plan, self.pool, self.workers, self.device = plan, pool, workers, plan.victims[0].device
+        with torch.random.fork_rng(devices=[]):  # the caller's own stream of chance stays as it was
+            torch.default_generator.manual_seed(settings.seed + 7919 * attempt)
+            self.generator = method.generator(settings.sides, settings.brightness)
+        if plan.start and not attempt and isinstance(self.generator, Pixels):
+            self.generator.start_from(plan.start.tensor()[:3])
+        self.whitening = Whitening(settings.sides, method.whitening)
+        self.opacity = nn.Buffer(torch.from_numpy(outline(*settings.sides, settings.shape))[None].float())
+        self.to(self.device)
+        self.optimizer = torch.optim.AdamW(
+            self.generator.parameters(), betas=(0.5, 0.99), weight_decay=method.weight_decay, fused=True
+        )
+        self.deploy, self.pieces = deployer_for(settings.placement), Pieces(self.device)
+
+    def patch(self) -> Patch:
+        ceiling = math.floor(self.plan.settings.brightness * 255) / 255  # rounding must not lift it out of range
+        return Patch.from_tensor(self.generator().clamp(0, ceiling), {"shape": self.plan.settings.shape})
+
+    def step(self, count: int, learning_rate: float, done: float, rng: torch.Generator) -> Tensor:
+        """Learn from `count` images. Returns their margins, above zero where the attack worked on every victim."""
+        photos = self.pool.draw(count, self.plan.method.hard_photos, rng)
+        clean = self.pool.pixels[photos] / 255
+        generated = self.generator()
+        patch = generated.detach().requires_grad_()
+        attacked = self.deploy(torch.cat([patch, self.opacity]), clean, rng)
+
+        # Every worker builds the same batch, and shows the victims its own share.
+        mine = self.workers.share(count)
+        ascent, margins = torch.zeros_like(clean), clean.new_zeros(len(self.plan.victims), count)
+        for number in range(len(self.plan.victims) if mine.stop > mine.start else 0):
+            gradient, margins[number, mine] = self._ask(
+                number, photos[mine], clean[mine], attacked[mine].detach(), done
+            )
+            ascent[mine] += gradient
+        (gradient,) = torch.autograd.grad(attacked, patch, ascent)
+        gradient = self.workers.sum(gradient).nan_to_num(0, 0, 0) / count
+        margins = self.workers.sum(margins).amin(0).nan_to_num(0, 0, 0)
+
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.optimizer.zero_grad()
+        generated.backward(-self.whitening(gradient))
+        self.optimizer.step()
+        self.pool.learn(photos, margins)
+        return margins
+
+    def _ask(self, number: int, photos: Tensor, clean: Tensor, attacked: Tensor, done: float) -> tuple[Tensor, Tensor]:
+        """One victim's gradient on the pixels, and its margins."""
+        victim, target = self.plan.victims[number], self.plan.targets[number]
+        classes = self.pool.answers[number, photos] if target is None else torch.full_like(photos, target)
+        objective, sign = (escape, -1) if target is None else (self.plan.method.objective, 1)
+
+        def tokens(piece: slice) -> Tokens | None:
+            if not (victim.sparse and self.plan.method.background_tokens):
+                return None
+            first, last = self.plan.method.background_tokens
+            # Few different counts, because the CPU builds a kernel for each.
+            background = 8 * round((first + (last - first) * done**2) * victim.sparse.count / 196 / 8)
+            salience = self.pool.salience[number, photos[piece], : victim.sparse.count]
+            touched = victim.sparse.touched(clean[piece], attacked[piece])
+            return victim.sparse.choose(touched, salience, self._footprints[number] + max(8, background))
+
+        def learn(piece: slice) -> tuple[Tensor, Tensor]:
+            pixels = attacked[piece].requires_grad_()
+            logits = victim.differentiable(pixels, tokens(piece))
+            (gradient,) = torch.autograd.grad(objective(logits, classes[piece]).sum(), pixels)
+            return gradient, sign * margin(logits.detach(), classes[piece])
+
+        gradients, margins = zip(*self.pieces.map(learn, len(photos)), strict=True)
+        return torch.cat(gradients), torch.cat(margins)
+
+    @cached_property
+    def _footprints(self) -> list[int]:
+        """For each victim, the most tokens that the deployer is seen to touch."""
+        black = torch.zeros(32, 3, *self.plan.victims[0].size, device=self.device)
+        marked = self.deploy(self.opacity.expand(4, -1, -1), black, torch.Generator(self.device).manual_seed(0))
+        return [int(v.sparse.touched(black, marked).sum(1).max()) if v.sparse else 0 for v in self.plan.victims]
