@@ -20,7 +20,7 @@ def show(record: object, text: object, as_json: bool) -> None:
 def _details(status: Status) -> str:
     parts = []
     if status.success is not None:
-        parts.append(f"success on training photos {status.success:.0%}")
+        parts.append(f"success {status.success:.0%}")
     if status.seconds_left is not None:
         parts.append("about {}:{:02} left".format(*divmod(round(status.seconds_left), 60)))
     return ", ".join(parts)

@@ -18,6 +18,7 @@ TestImages = Annotated[Path | None, Option(metavar="DIR", help="Score on these. 
 Labels = Annotated[Path | None, Option(metavar="FILE", help="A CSV of file names and classes for the scored photos.")]
 Untargeted = Annotated[bool, Option("--untargeted", help="Any wrong answer counts.")]
 Positions = Annotated[int, Option(metavar="N", help="Trials on each scored photo.")]
+Extras = Annotated[bool, Option(help="Also score the controls and, with --physical, the breakdown.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Score a random sample of this many photos.")]
 At = Annotated[str | None, Option(metavar="X,Y", help="Fix the patch's top left corner. Default: a random position.")]
 Physical = Annotated[bool, Option("--physical", help="Through a simulated printer and camera.")]

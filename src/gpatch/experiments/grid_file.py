@@ -12,7 +12,7 @@ from gpatch.settings import DEFAULT_MODEL, Settings, listed
 MAX_CELLS = 10_000
 MAX_BYTES = 2**20
 PATHS = ("images", "test_images", "labels", "start")
-KEYS = ("model", *PATHS, "positions", "device", *Settings.names())
+KEYS = ("model", *PATHS, "positions", "extras", "device", *Settings.names())
 
 
 def read_grid(path: Path) -> list[dict[str, Any]]:

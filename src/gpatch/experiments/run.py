@@ -65,6 +65,7 @@ class Run:
         test_images: ImageSource | None = None,
         labels: str | os.PathLike[str] | Sequence[str | int] | None = None,
         positions: int = 1,
+        extras: bool = True,
         start: PatchSource | None = None,
         device: str | None = None,
         **options: Any,
@@ -80,11 +81,12 @@ class Run:
             raise InputError("The labels have no photos to go with. Give --images too.")
         else:
             self.training_images, self.test_images = samples.training_samples(), samples.scoring_samples()
-        self.plan, self.positions = Plan.make(model, settings, start, device), positions
+        self.plan = Plan.make(model, settings, start, device)
+        self.scoring: dict[str, Any] = {"positions": positions, "extras": extras, "seed": settings.seed}
         self.job = self.plan.record() | {
             "photos": self.training_images.digest(),
             "test_photos": self.test_images.digest(),
-            "positions": positions,
+            **self.scoring,
         }
 
     def into(self, folder: Path, workers: Workers = ALONE, progress: Progress = silent) -> dict[str, Any]:
@@ -116,9 +118,7 @@ class Run:
     def _report(self, patch: Patch, test_sets: list[TestSet], folder: Path, progress: Progress) -> dict[str, Any]:
         plan, placement = self.plan, self.plan.settings.placement
         scores = [
-            assess(
-                patch, target, photos, placement, positions=self.positions, seed=plan.settings.seed, progress=progress
-            )
+            assess(patch, target, photos, placement, **self.scoring, progress=progress)
             for photos, target in zip(test_sets, plan.targets, strict=True)
         ]
         scores[0] = replace(scores[0], notes=scores[0].notes + self._notes(patch, scores))

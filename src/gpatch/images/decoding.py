@@ -45,12 +45,11 @@ def open_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
             picture = Image.open(file, formats=_FORMATS)
             if picture.width * picture.height > max_pixels:
                 raise ValueError(f"{picture.width} x {picture.height} is over the limit of {max_pixels:,} pixels")
-            picture.load()
+            return picture.copy()  # loaded, and free of the file
     except UnidentifiedImageError:
         raise DamagedPicture(f"Cannot read {path}: it is not a picture.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         raise DamagedPicture(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from None
-    return picture
 
 
 def to_eight_bits(picture: Image.Image) -> Image.Image:

@@ -35,8 +35,11 @@ def read_labels(path: Path, names: Sequence[str]) -> list[str]:
 
     spellings = _spellings(names)
 
+    def named(cell: str) -> str | None:
+        return spellings.get(key := _key(cell)) or spellings.get(key.rpartition("/")[2])
+
     def photo_columns(rows: list[list[str]]) -> Counter[int]:
-        return Counter(i for row in rows if len(row) > 1 for i, cell in enumerate(row) if _key(cell) in spellings)
+        return Counter(i for row in rows if len(row) > 1 for i, cell in enumerate(row) if named(cell))
 
     # The right separator is the one that sets the most photo names apart.
     tables = [_split(text, separator, path) for separator in ",;\t| "]
@@ -44,12 +47,11 @@ def read_labels(path: Path, names: Sequence[str]) -> list[str]:
     if not (columns := photo_columns(rows)):
         raise InputError(f"No row of {path} holds a photo's name, such as {names[0]}, and then a label.")
     column = columns.most_common(1)[0][0]
-    body = {n: row for n, row in enumerate(rows) if len(row) > column and _key(row[column]) in spellings}
-    label_column = _label_column(rows[: min(body)], list(body.values()), column, path)
+    body = {n: (name, row) for n, row in enumerate(rows) if len(row) > column and (name := named(row[column]))}
+    label_column = _label_column(rows[: min(body)], [row for _, row in body.values()], column, path)
 
     found: dict[str, str] = {}
-    for line, row in body.items():
-        name = spellings[_key(row[column])]
+    for line, (name, row) in body.items():
         label = row[label_column] if len(row) > label_column else ""
         if not label or found.setdefault(name, label) != label:
             raise InputError(f"Row {line + 1} of {path} gives {name} {'a second' if label else 'no'} label.")

@@ -26,7 +26,7 @@ class Victim:
     prepare: Callable[[Image.Image], Tensor]  # a picture to uint8 pixels of its input size
     logits: Callable[[Tensor], Tensor]  # for scores: no shortcuts, no gradient
     differentiable: Callable[[Tensor, Tokens | None], Tensor]  # for training
-    sparse: SparseViT | None = None  # chooses the tokens for `differentiable`, on models that can skip some
+    sparse: SparseViT | None = None  # on models that can skip tokens in `differentiable`
     defense: str | None = None
     undefended: Victim | None = None
     # For a certified defence: each image's answer, and a function that tells whether no patch can change it.

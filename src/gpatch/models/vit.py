@@ -1,8 +1,7 @@
-"""A training shortcut for timm's plain ViT: run only the tokens that matter. No score ever goes through it.
+"""A training shortcut for timm's plain ViT: run only the tokens that the patch touches. No score goes through it.
 
-Kept are the tokens that the patch touches and the background tokens that the class token attends to most. Each of
-those stands in for several that were dropped, so attention weighs it as several. Without that the patch would face
-too little competition. With it, the background is a little harder than a real one.
+The other tokens still take part in attention, with the keys and values that they had in the clean photo. That leaves
+out only the patch's effect on them, so an 80 px patch costs 37 tokens instead of 197.
 """
 
 from __future__ import annotations
@@ -18,10 +17,13 @@ from torch.nn import functional
 
 from gpatch.models.bf16 import Bf16, FrozenLinear
 
+type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, queries, keys, values
+
 
 class Tokens(NamedTuple):
-    places: Tensor  # N x kept, counted along the rows of the image
-    log_weights: Tensor  # N x kept
+    live: Tensor  # N x count: the tokens to run, counted along the rows of the image
+    backgrounds: Tensor  # from `SparseViT.background`, for any number of photos
+    photos: Tensor  # N: which of those each image was made from
 
 
 class SparseViT:
@@ -48,59 +50,61 @@ class SparseViT:
         self.embed = FrozenLinear(weight, bias) if bf16 else lambda x: functional.linear(x, weight, bias)
         empty = vit._pos_embed(weight.new_zeros(1, self.count, len(weight))).to(self.dtype)
         self.prefix, self.positions = empty[:, : -self.count], empty[0, -self.count :]
-
-    def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
-        return self._run(pixels, tokens, None)
+        attention = vit.blocks[0].attn
+        self.background_shape = (len(vit.blocks), 2, attention.num_heads, self.count, attention.head_dim)
 
     @torch.no_grad()
-    def salience(self, pixels: Tensor) -> Tensor:
-        """How much each token gives the class token in the later blocks: N x tokens."""
-        shares: list[Tensor] = []
-        self._run(pixels, None, shares)
-        return torch.stack(shares[len(shares) // 2 :]).sum(0)[:, -self.count :]
+    def background(self, pixels: Tensor) -> Tensor:
+        """The keys and values of every token in every block: N x `background_shape`."""
+        kept = pixels.new_empty(len(pixels), *self.background_shape, dtype=self.dtype)
 
-    def touched(self, clean: Tensor, attacked: Tensor) -> Tensor:
-        """Which tokens a deployer changed: N x tokens."""
-        changes = (attacked.detach() - clean).abs_().sum(1, keepdim=True)
-        return functional.avg_pool2d(changes, self.token_size).flatten(1) > 0
+        def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            kept[:, block, 0], kept[:, block, 1] = k[:, :, -self.count :], v[:, :, -self.count :]
+            return functional.scaled_dot_product_attention(q, k, v)
 
-    def choose(self, touched: Tensor, salience: Tensor, count: int) -> Tokens | None:
-        """`count` tokens of each image, the touched ones first. None if that is all of them."""
-        if count >= self.count:
-            return None
-        places = salience.masked_fill(touched, torch.inf).topk(count).indices
-        background = ~touched.gather(1, places)
-        stands_for = (~touched).sum(1, keepdim=True) / background.sum(1, keepdim=True).clamp(min=1)
-        return Tokens(places, background * stands_for.clamp(min=1).log())
+        self._run(pixels, None, attend)
+        return kept
 
-    def _run(self, pixels: Tensor, tokens: Tokens | None, shares: list[Tensor] | None) -> Tensor:
+    def changes(self, clean: Tensor, attacked: Tensor) -> Tensor:
+        """How much a deployer changed each token: N x tokens."""
+        difference = (attacked.detach() - clean).abs_().sum(1, keepdim=True)
+        return functional.avg_pool2d(difference, self.token_size).flatten(1)
+
+    def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
+        if tokens is None:
+            return self._run(pixels, None, lambda _, q, k, v: functional.scaled_dot_product_attention(q, k, v))
+        # A live token's clean self must not be attended to as well.
+        replaced = pixels.new_zeros(len(pixels), self.count, dtype=self.dtype).scatter(1, tokens.live, -torch.inf)
+
+        def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            # Written out, because the fused kernel would also work out the gradient of the clean keys and values.
+            clean_k, clean_v = (tokens.backgrounds[:, block, part].index_select(0, tokens.photos) for part in (0, 1))
+            q = q * q.shape[-1] ** -0.5
+            scores = torch.cat([q @ k.mT, q @ clean_k.mT + replaced[:, None, None]], dim=-1)
+            on_live, on_clean = scores.softmax(-1).split([k.shape[2], self.count], dim=-1)
+            mixed: Tensor = on_live @ v + on_clean @ clean_v
+            return mixed
+
+        return self._run(pixels, tokens.live, attend)
+
+    def _run(self, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
         height, width = self.token_size
         squares = pixels.unflatten(3, (-1, width)).unflatten(2, (-1, height)).permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
-        positions, bias = self.positions, None
-        if tokens:
-            squares = squares.gather(1, tokens.places[..., None, None, None].expand(-1, -1, 3, height, width))
-            positions = positions[tokens.places]
-            bias = functional.pad(tokens.log_weights, (self.prefix.shape[1], 0))[:, None, None].to(self.dtype)
+        positions = self.positions
+        if live is not None:
+            squares = squares.gather(1, live[..., None, None, None].expand(-1, -1, 3, height, width))
+            positions = positions[live]
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             x = self.vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
             x = self.vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
-            for block in self.vit.blocks:
-                # The head reads only the class token, so the last block need not work out the others.
-                x = _block(block, x, bias, 1 if block is self.vit.blocks[-1] else None, shares)
+            for number, block in enumerate(self.vit.blocks):
+                attention = block.attn
+                qkv = attention.qkv(block.norm1(x)).unflatten(2, (3, attention.num_heads, -1))
+                q, k, v = qkv.transpose(1, 3).unbind(2)
+                if block is self.vit.blocks[-1]:  # the head reads only the class token
+                    q, x = q[:, :, :1], x[:, :1]
+                mixed = attend(number, attention.q_norm(q), attention.k_norm(k), v).transpose(1, 2).flatten(2)
+                x = x + block.ls1(attention.proj(attention.norm(mixed)))
+                x = x + block.ls2(block.mlp(block.norm2(x)))
             logits: Tensor = self.vit.forward_head(self.vit.norm(x))
         return logits.float()
-
-
-def _block(block: Any, x: Tensor, bias: Tensor | None, outputs: int | None, shares: list[Tensor] | None) -> Tensor:
-    attention = block.attn
-    q, k, v = attention.qkv(block.norm1(x)).unflatten(2, (3, attention.num_heads, -1)).transpose(1, 3).unbind(2)
-    q, k = attention.q_norm(q), attention.k_norm(k)
-    if outputs:
-        q, x = q[:, :, :outputs], x[:, :outputs]
-    if shares is not None:
-        weights = (q[:, :, :1] @ k.mT * attention.scale).float().softmax(-1)[:, :, 0]
-        shares.append((weights * v.norm(dim=-1)).mean(1))
-    mixed = functional.scaled_dot_product_attention(q, k, v, attn_mask=bias).transpose(1, 2).flatten(2)
-    x = x + block.ls1(attention.proj(attention.norm(mixed)))
-    output: Tensor = x + block.ls2(block.mlp(block.norm2(x)))
-    return output

@@ -30,6 +30,7 @@ _FIELD_TYPES: dict[str, Any] = {
     "view": int | float,
     "trained_on": list,
     "weights": list,
+    "total_images": int,
 }
 
 

@@ -67,21 +67,15 @@ class Pixels(PatchGenerator):
 
 
 class Pyramid(Pixels):
-    """Pixels, plus coarser images that let whole regions move at once, plus a tile of a ViT token's size.
-
-    Wherever the patch lands, every token under it sees the same tile, so the tile learns from all of them together.
-    """
-
-    TILE = 16
+    """Pixels, plus images of a half, a quarter and an eighth the size that let whole regions move at once."""
 
     def __init__(self, size: tuple[int, int], brightness: float) -> None:
         super().__init__(size, brightness)
         shapes = [[math.ceil(side / factor) for side in size] for factor in (2, 4, 8)]
         self.coarse = nn.ParameterList(0.1 * torch.randn(1, 3, *shape) for shape in shapes)
-        self.tile = nn.Parameter(torch.zeros(3, self.TILE, self.TILE))
 
     def unbounded(self) -> Tensor:
-        height, width = self.size
-        tiled = self.tile.tile(math.ceil(height / self.TILE), math.ceil(width / self.TILE))[:, :height, :width]
-        coarse = [functional.interpolate(level, self.size, mode="bilinear")[0] for level in self.coarse]
-        return sum(coarse, self.pixels + tiled)
+        total: Tensor = self.pixels
+        for level in self.coarse:
+            total = total + functional.interpolate(level, self.size, mode="bilinear")[0]
+        return total

@@ -1,13 +1,18 @@
 """Real JPEG compression that a gradient passes straight through."""
 
+import io
 from collections.abc import Sequence
 
 import torch
+from PIL import Image
 from torch import Tensor
-from torchvision.transforms.v2 import functional
+from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+
+from gpatch.images.decoding import encode
 
 
 def jpeg(pixels: Tensor, qualities: Sequence[int]) -> Tensor:
     levels = (pixels.detach().clamp(0, 1) * 255).round().byte().cpu()
-    compressed = torch.stack([functional.jpeg(image, q) for image, q in zip(levels, qualities, strict=True)])
+    files = [encode(to_pil_image(image), "JPEG", quality=q) for image, q in zip(levels, qualities, strict=True)]
+    compressed = torch.stack([pil_to_tensor(Image.open(io.BytesIO(file))) for file in files])
     return compressed.to(pixels.device) / 255 + (pixels - pixels.detach())

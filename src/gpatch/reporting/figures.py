@@ -43,10 +43,10 @@ def _literal(text: object) -> str:
 
 def learning_curve(curve: Rows, checks: Rows) -> bytes:
     axes = success_axes("Training images")
-    axes.plot([p["images"] for p in curve], [p["success"] for p in curve], label="Training photos (the hard ones)")
+    axes.plot([p["images"] for p in curve], [p["success"] for p in curve], label="In training, which is made harder")
     if checks:
         axes.plot(
-            [p["images"] for p in checks], [p["success"] for p in checks], "o", label="Photos that pick the patch"
+            [p["images"] for p in checks], [p["success"] for p in checks], "o-", label="Checks with the whole model"
         )
     return png(axes)
 

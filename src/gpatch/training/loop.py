@@ -20,7 +20,7 @@ from gpatch.progress import Progress, Status, silent
 from gpatch.settings import Settings
 from gpatch.training.picking import Picker
 from gpatch.training.plan import Models, Plan
-from gpatch.training.pool import GROWTH, Pool
+from gpatch.training.pool import Pool
 from gpatch.training.state import State, load_checkpoint, save_checkpoint
 from gpatch.training.step import Learner
 from gpatch.training.workers import ALONE, Workers
@@ -70,8 +70,7 @@ class Training:
         self.plan, self.checkpoint, self.workers = plan, checkpoint, workers
         self.job = job or plan.record() | {"photos": checkpoint and images.digest()}  # what a checkpoint must match
         self.picker, rest = Picker.set_apart(plan, images)
-        sparse, untargeted = plan.method.background_tokens is not None, plan.settings.untargeted
-        self.pool = Pool(rest, plan.victims, self.picker.fingerprints, salience=sparse, answers=untargeted)
+        self.pool = Pool(rest, plan, self.picker.fingerprints)
         self.learner = Learner(plan, self.pool, workers)
         self.state = State()
         self._unread: list[Tensor] = []
@@ -96,7 +95,8 @@ class Training:
                 self._step()
                 state.seconds = self.workers.agree(time.monotonic() - began)
                 self._review()
-                success = fmean(point["success"] for point in state.curve[-3:]) if state.curve else None
+                latest = state.checks[-1:] or state.curve[-3:]
+                success = fmean(point["success"] for point in latest) if latest else None
                 left = state.seconds * (1 - self.done) / self.done
                 progress(Status("Training", self.done, success, left if state.steps > 5 else None))
             self._save()
@@ -107,17 +107,16 @@ class Training:
 
     def _step(self) -> None:
         state, settings, method = self.state, self.plan.settings, self.plan.method
-        self.pool.grow(2 * GROWTH + (state.images + self.plan.batch) // method.showings)
+        self.pool.admit(self.plan.batch + state.images // method.showings)
         count = min(self.plan.batch, (settings.budget or 2**62) - state.images)
         done = (self.done - state.restarted_at) / (1 - state.restarted_at)
         rate = method.learning_rate * min(1, (1 - done) / DECAY_SHARE) / (3 if state.restarted_at else 1)
         # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {state.steps}".encode()).digest()[:7])
         with torch.inference_mode(False), torch.enable_grad():
-            self._unread.append(
-                self.learner.step(count, rate, done, torch.Generator(self.learner.device).manual_seed(seed))
-            )
-        state.steps, state.images, state.photos = state.steps + 1, state.images + count, len(self.pool)
+            self._unread.append(self.learner.step(count, rate, torch.Generator(self.learner.device).manual_seed(seed)))
+        state.steps, state.images = state.steps + 1, state.images + count
+        state.decoded, state.admitted = len(self.pool.fingerprints), self.pool.admitted
 
     def _read_margins(self) -> None:
         """Fetch them from the device. This waits for it, so it is not done at every step."""
@@ -137,7 +136,7 @@ class Training:
         stuck = before < RESCUE_AT <= done < 1 and is_stuck(state.curve)
         if (stuck or self.picker.is_due(state.checks, state.images, done)) and self.picker:
             state.checks.append(point | self.picker.check(self.learner.patch()))
-        if stuck:
+        if stuck and not (self.picker and state.checks[-1]["success"]):
             state.restarted_at = done
             self.learner = Learner(self.plan, self.pool, self.workers, attempt=1)
 
@@ -152,10 +151,11 @@ class Training:
             *(start.info.get("trained_on", ()) if start else ()),
         }
         info = self.plan.record() | {"view": round(min(first.size) / first.crop, 1), "trained_on": sorted(seen)}
+        info["total_images"] = state.images + (start.info.get("total_images", 0) if start else 0)
         training = {
             "images_seen": state.images,
             "train_seconds": state.seconds,
-            "training_photos": len(self.pool),
+            "training_photos": state.decoded,
             "picking_photos": len(self.picker),
             "damaged_training_photos": dict(sorted((self.picker.damaged | self.pool.damaged).items())),
             "restarted": state.restarted_at > 0,
@@ -186,8 +186,7 @@ class Training:
             moments.setdefault(int(number), {})[name] = tensors.pop(key)
         self.learner.optimizer.load_state_dict(self.learner.optimizer.state_dict() | {"state": moments})
         self.learner.load_state_dict(tensors)
-        if state.photos:
-            self.pool.grow(state.photos, study=False)
+        self.pool.restore(state.decoded, state.admitted)
 
 
 def is_stuck(curve: list[dict[str, float]]) -> bool:

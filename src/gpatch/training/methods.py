@@ -15,16 +15,13 @@ class Method:
     objective: Callable[[Tensor, Tensor], Tensor]
     learning_rate: float
     weight_decay: float = 0
-    whitening: float = 0  # how far the gradient's spectrum is flattened: 0.5 is all the way
     hard_photos: float = 0  # the hardest photo is shown exp(this) times as often as the easiest
     showings: int = 1  # training images for each photo that joins the pool
-    background_tokens: tuple[int, int] | None = None  # kept on a plain ViT at the start and the end; None keeps all
+    sparse: bool = False  # on a plain ViT, run only the tokens that the patch touches
 
 
 METHODS = {
-    "pyramid": Method(
-        Pyramid, lead, 0.07, weight_decay=0.05, whitening=0.25, hard_photos=3, showings=12, background_tokens=(16, 32)
-    ),
+    "pyramid": Method(Pyramid, lead, 0.07, weight_decay=0.05, hard_photos=3, showings=24, sparse=True),
     "gpatch": Method(GPatch, log_probability, 0.01),
     "pixels": Method(Pixels, log_probability, 0.3),
 }

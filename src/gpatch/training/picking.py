@@ -14,14 +14,14 @@ from gpatch.training.plan import Plan
 
 PHOTOS = 32
 MAX_CHECKS = 10
-IMAGES_BETWEEN_CHECKS = 1000  # keeps checks to a few percent of the run
+FIRST_CHECK, IMAGES_BETWEEN_CHECKS = 500, 1500  # a check costs as much as 100 training images on a ViT
 
 
 class Picker:
     @classmethod
     def set_apart(cls, plan: Plan, images: Images) -> tuple[Picker, Images]:
-        """A picker with a tenth of the photos, and the rest. The sample photos are too few to spare one."""
-        count = 0 if images.origin == ORIGIN else min(PHOTOS, len(images) // 10)
+        """A picker with a tenth of the photos, and the rest."""
+        count = min(PHOTOS, len(images) // 10)
         return cls(plan, images[:count]), images[count:]
 
     def __init__(self, plan: Plan, images: Images) -> None:
@@ -29,6 +29,8 @@ class Picker:
         self.damaged: dict[str, str] = {}
         self.photos = list(decode_ahead(images.photos, first.prepare, first.size, self.damaged))
         self.fingerprints = {photo.fingerprint for photo in self.photos}
+        # Crops of the sample photos overlap the training crops, so they show progress but choose nothing.
+        self.chooses = images.origin != ORIGIN
         self.best: Patch | None = None
         self.best_merit = -torch.inf
 
@@ -38,7 +40,9 @@ class Picker:
     def is_due(self, checks: list[dict[str, float]], images: int, done: float) -> bool:
         if done >= 1:
             return bool(checks)  # with no earlier patch there is nothing to choose between
-        last = checks[-1] if checks else {"images": 0, "done": 0}
+        if not checks:
+            return images >= FIRST_CHECK
+        last = checks[-1]
         return images - last["images"] >= IMAGES_BETWEEN_CHECKS and done - last["done"] >= 1 / MAX_CHECKS - 1e-9
 
     def check(self, patch: Patch) -> dict[str, float]:
@@ -57,6 +61,6 @@ class Picker:
         ).amin(0)
         # Success soon reaches 100% on so few photos. The margins on the harder half go on telling patches apart.
         merit = margins.sort().values[: len(margins) // 2 + 1].mean().nan_to_num().item()
-        if merit >= self.best_merit:
+        if self.chooses and merit >= self.best_merit:
             self.best, self.best_merit = patch, merit
         return {"success": (margins > 0).float().mean().item(), "merit": merit}

@@ -49,7 +49,7 @@ class Plan:
 
         method = METHODS[settings.method]
         on_cpu = first.device.type == "cpu"
-        batch = settings.batch or (4 if on_cpu else 32)
+        batch = settings.batch or (8 if on_cpu else 32)
         settings = replace(
             settings,
             target=targets[0],

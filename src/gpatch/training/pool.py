@@ -1,6 +1,7 @@
-"""The photos that training draws on: uint8 on the device, joining a few at a time as the run goes on."""
+"""The photos that training draws on. They join a few at a time, and once the pool is full the easiest make way."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection
 from itertools import islice
 
 import torch
@@ -9,55 +10,98 @@ from torch import Tensor, nn
 from gpatch.errors import InputError
 from gpatch.images.decoded import CACHE_BYTES, decode_ahead
 from gpatch.images.listing import Images
-from gpatch.models.victim import Victim
+from gpatch.training.plan import Plan
 
-GROWTH = 8  # photos that join at once
+BACKGROUND_BYTES = 2**30  # for the ViT shortcut's keys and values: about 150 photos on ViT-B
 
 
 class Pool(nn.Module):
-    """Its buffers hold what has been learnt about each photo, and go into checkpoints. The pixels do not."""
+    """A photo is decoded once, into `pixels`. While it holds a slot in the pool, it can be drawn.
 
-    def __init__(
-        self, images: Images, victims: Sequence[Victim], leave_out: Collection[str], *, salience: bool, answers: bool
-    ) -> None:
+    The buffers go into checkpoints. All else is worked out again from the photos.
+    """
+
+    def __init__(self, images: Images, plan: Plan, leave_out: Collection[str]) -> None:
         super().__init__()
-        first = victims[0]
-        self.victims, self.origin, self.needs_salience, self.needs_answers = victims, images.origin, salience, answers
-        capacity = min(len(images), max(GROWTH, CACHE_BYTES // (3 * first.size[0] * first.size[1])))
-        self.pixels = torch.empty(capacity, 3, *first.size, dtype=torch.uint8, device=first.device)
+        first = plan.victims[0]
+        self.plan, self.origin = plan, images.origin
+        self.growth = 4 if first.device.type == "cpu" else 32
+        most = min(len(images), max(self.growth, CACHE_BYTES // (3 * math.prod(first.size))))
+        self.pixels = torch.empty(most, 3, *first.size, dtype=torch.uint8, device=first.device)
         self.fingerprints: list[str] = []
         self.damaged: dict[str, str] = {}
         decoded = decode_ahead(images.photos, first.prepare, first.size, self.damaged)
-        self._waiting = islice((photo for photo in decoded if photo.fingerprint not in leave_out), capacity)
+        self._waiting = islice((photo for photo in decoded if photo.fingerprint not in leave_out), most)
 
-        tokens = max(victim.sparse.count if victim.sparse and salience else 0 for victim in victims)
-        self.salience = nn.Buffer(torch.zeros(len(victims), capacity, tokens))
-        self.answers = nn.Buffer(torch.zeros(len(victims), capacity, dtype=torch.long))
-        self.ease = nn.Buffer(torch.zeros(capacity))  # how the patch fares on each photo, against its batch
+        shortcuts = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
+        each = sum(math.prod(sparse.background_shape) * sparse.dtype.itemsize for sparse in shortcuts.values())
+        self.slots = min(most, max(2 * self.growth, BACKGROUND_BYTES // max(1, each)))
+        self.backgrounds = {
+            number: self.pixels.new_empty(self.slots, *sparse.background_shape, dtype=sparse.dtype)
+            for number, sparse in shortcuts.items()
+        }
+        self.answers = self.pixels.new_zeros(len(plan.victims), self.slots, dtype=torch.long)  # for untargeted runs
+        self.admitted = 0
+        self.members = nn.Buffer(torch.zeros(self.slots, dtype=torch.long))  # the photo in each slot
+        self.ease = nn.Buffer(torch.zeros(self.slots))  # how the patch fares on each, against its batch
+        self.joined = nn.Buffer(torch.zeros(most, dtype=torch.long))  # when each photo last took a slot
+        self.to(first.device)
 
     def __len__(self) -> int:
-        return len(self.fingerprints)
+        return min(self.admitted, self.slots)
 
-    def grow(self, wanted: int, study: bool = True) -> None:
-        """Take in photos until there are `wanted`, or no more. A resumed run has studied them already."""
-        while len(self) < wanted and (photos := list(islice(self._waiting, GROWTH))):
-            new = slice(len(self), len(self) + len(photos))
-            self.pixels[new] = torch.stack([photo.pixels for photo in photos])
-            self.fingerprints += [photo.fingerprint for photo in photos]
-            for number, victim in enumerate(self.victims if study else ()):
-                if victim.sparse and self.needs_salience:
-                    self.salience[number, new, : victim.sparse.count] = victim.sparse.salience(self.pixels[new] / 255)
-                if self.needs_answers:
-                    self.answers[number, new] = victim(self.pixels[new] / 255).argmax(1)
+    def admit(self, total: int) -> None:
+        """Let photos join until `total` have since the run began, or until all are in."""
+        while self.admitted < total and len(photos := self._newcomers()):
+            free = torch.arange(self.slots, device=photos.device) >= len(self)
+            slots = self.ease.masked_fill(free, torch.inf).argsort(descending=True, stable=True)[: len(photos)]
+            self.admitted += len(photos)
+            self.members[slots], self.ease[slots], self.joined[photos] = photos, 0, self.admitted
+            self._study(slots)
         if not len(self):
-            reason = next(iter(self.damaged.values()), "They are all the same picture.")
+            reason = min(self.damaged.values(), default="They are all the same picture.")
             raise InputError(f"No photo in {self.origin} is left to train on. {reason}")
 
-    def draw(self, count: int, preference: float, rng: torch.Generator) -> Tensor:
-        """Photo numbers. The hardest photo is exp(`preference`) times as likely as the easiest."""
-        rank = self.ease[: len(self)].argsort(stable=True).argsort() / len(self)
-        return torch.multinomial((-preference * rank).exp(), count, replacement=True, generator=rng)
+    def restore(self, decoded: int, admitted: int) -> None:
+        """After loading the buffers."""
+        self._decode(decoded)
+        if len(self.fingerprints) < decoded:
+            raise InputError(f"Some photos in {self.origin} can no longer be read, so the run cannot resume.")
+        self.admitted = admitted
+        for slots in torch.arange(len(self), device=self.ease.device).split(self.growth) if admitted else ():
+            self._study(slots)
 
-    def learn(self, photos: Tensor, margins: Tensor) -> None:
-        change = (margins - margins.mean() - self.ease[photos]) / 2
-        self.ease.scatter_reduce_(0, photos, self.ease[photos] + change, "mean", include_self=False)
+    def draw(self, count: int, rng: torch.Generator) -> Tensor:
+        """Slots, with the photos on which the patch does worst the most likely."""
+        rank = self.ease[: len(self)].argsort(stable=True).argsort() / len(self)
+        return torch.multinomial((-self.plan.method.hard_photos * rank).exp(), count, replacement=True, generator=rng)
+
+    def clean(self, slots: Tensor) -> Tensor:
+        return self.pixels[self.members[slots]] / 255
+
+    def learn(self, slots: Tensor, margins: Tensor) -> None:
+        updated = self.ease[slots].lerp(margins - margins.mean(), 0.5)
+        self.ease.scatter_reduce_(0, slots, updated, "mean", include_self=False)
+
+    def _decode(self, count: int) -> None:
+        for photo in islice(self._waiting, count):
+            self.pixels[len(self.fingerprints)] = photo.pixels
+            self.fingerprints.append(photo.fingerprint)
+
+    def _newcomers(self) -> Tensor:
+        """Photos not seen yet or, after those, the ones that have been out of the pool longest."""
+        known = len(self.fingerprints)
+        self._decode(self.growth)
+        if len(self.fingerprints) > known:
+            return torch.arange(known, len(self.fingerprints), device=self.ease.device)
+        waiting = self.joined[:known].index_fill(0, self.members[: len(self)], self.admitted + 1)
+        return waiting.argsort(stable=True)[: min(self.growth, known - len(self))]
+
+    def _study(self, slots: Tensor) -> None:
+        # Always a batch of one size: bf16 results depend on it, and a resumed run must get the same ones.
+        clean = self.clean(slots.repeat(self.growth)[: self.growth])
+        for number, victim in enumerate(self.plan.victims):
+            if victim.sparse and number in self.backgrounds:
+                self.backgrounds[number][slots] = victim.sparse.background(clean)[: len(slots)]
+            if self.plan.settings.untargeted:
+                self.answers[number, slots] = victim(clean).argmax(1)[: len(slots)]

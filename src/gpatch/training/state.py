@@ -22,7 +22,8 @@ class State:
     steps: int = 0
     images: int = 0
     seconds: float = 0
-    photos: int = 0  # in the pool
+    decoded: int = 0  # photos
+    admitted: int = 0  # to the pool
     restarted_at: float = 0  # the share of the run that was done; 0 if it never restarted
     curve: list[dict[str, float]] = field(default_factory=list)  # on training photos
     checks: list[dict[str, float]] = field(default_factory=list)  # on the photos that pick the patch

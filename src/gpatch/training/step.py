@@ -14,7 +14,6 @@ from gpatch.patches.placement import deployer_for
 from gpatch.training.losses import escape, margin
 from gpatch.training.plan import Plan
 from gpatch.training.pool import Pool
-from gpatch.training.whitening import Whitening
 from gpatch.training.workers import Workers
 
 
@@ -28,7 +27,6 @@ class Learner(nn.Module):
             self.generator = method.generator(settings.sides, settings.brightness)
         if plan.start and not attempt and isinstance(self.generator, Pixels):
             self.generator.start_from(plan.start.tensor()[:3])
-        self.whitening = Whitening(settings.sides, method.whitening)
         self.opacity = nn.Buffer(torch.from_numpy(outline(*settings.sides, settings.shape))[None].float())
         self.to(self.device)
         self.optimizer = torch.optim.AdamW(
@@ -40,10 +38,10 @@ class Learner(nn.Module):
         ceiling = math.floor(self.plan.settings.brightness * 255) / 255  # rounding must not lift it out of range
         return Patch.from_tensor(self.generator().clamp(0, ceiling), {"shape": self.plan.settings.shape})
 
-    def step(self, count: int, learning_rate: float, done: float, rng: torch.Generator) -> Tensor:
+    def step(self, count: int, learning_rate: float, rng: torch.Generator) -> Tensor:
         """Learn from `count` images. Returns their margins, above zero where the attack worked on every victim."""
-        photos = self.pool.draw(count, self.plan.method.hard_photos, rng)
-        clean = self.pool.pixels[photos] / 255
+        slots = self.pool.draw(count, rng)
+        clean = self.pool.clean(slots)
         generated = self.generator()
         patch = generated.detach().requires_grad_()
         attacked = self.deploy(torch.cat([patch, self.opacity]), clean, rng)
@@ -52,9 +50,7 @@ class Learner(nn.Module):
         mine = self.workers.share(count)
         ascent, margins = torch.zeros_like(clean), clean.new_zeros(len(self.plan.victims), count)
         for number in range(len(self.plan.victims) if mine.stop > mine.start else 0):
-            gradient, margins[number, mine] = self._ask(
-                number, photos[mine], clean[mine], attacked[mine].detach(), done
-            )
+            gradient, margins[number, mine] = self._ask(number, slots[mine], clean[mine], attacked[mine].detach())
             ascent[mine] += gradient
         (gradient,) = torch.autograd.grad(attacked, patch, ascent)
         gradient = self.workers.sum(gradient).nan_to_num(0, 0, 0) / count
@@ -62,39 +58,36 @@ class Learner(nn.Module):
 
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.zero_grad()
-        generated.backward(-self.whitening(gradient))
+        generated.backward(-gradient)
         self.optimizer.step()
-        self.pool.learn(photos, margins)
+        self.pool.learn(slots, margins)
         return margins
 
-    def _ask(self, number: int, photos: Tensor, clean: Tensor, attacked: Tensor, done: float) -> tuple[Tensor, Tensor]:
+    def _ask(self, number: int, slots: Tensor, clean: Tensor, attacked: Tensor) -> tuple[Tensor, Tensor]:
         """One victim's gradient on the pixels, and its margins."""
         victim, target = self.plan.victims[number], self.plan.targets[number]
-        classes = self.pool.answers[number, photos] if target is None else torch.full_like(photos, target)
+        classes = self.pool.answers[number, slots] if target is None else torch.full_like(slots, target)
         objective, sign = (escape, -1) if target is None else (self.plan.method.objective, 1)
 
-        def tokens(piece: slice) -> Tokens | None:
-            if not (victim.sparse and self.plan.method.background_tokens):
-                return None
-            first, last = self.plan.method.background_tokens
-            # Few different counts, because the CPU builds a kernel for each.
-            background = 8 * round((first + (last - first) * done**2) * victim.sparse.count / 196 / 8)
-            salience = self.pool.salience[number, photos[piece], : victim.sparse.count]
-            touched = victim.sparse.touched(clean[piece], attacked[piece])
-            return victim.sparse.choose(touched, salience, self._footprints[number] + max(8, background))
-
         def learn(piece: slice) -> tuple[Tensor, Tensor]:
-            pixels = attacked[piece].requires_grad_()
-            logits = victim.differentiable(pixels, tokens(piece))
+            pixels, tokens = attacked[piece].requires_grad_(), None
+            if victim.sparse and number in self.pool.backgrounds:
+                live = victim.sparse.changes(clean[piece], pixels).topk(self._footprints[number]).indices
+                tokens = Tokens(live, self.pool.backgrounds[number], slots[piece])
+            logits = victim.differentiable(pixels, tokens)
             (gradient,) = torch.autograd.grad(objective(logits, classes[piece]).sum(), pixels)
             return gradient, sign * margin(logits.detach(), classes[piece])
 
-        gradients, margins = zip(*self.pieces.map(learn, len(photos)), strict=True)
+        gradients, margins = zip(*self.pieces.map(learn, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
 
     @cached_property
-    def _footprints(self) -> list[int]:
-        """For each victim, the most tokens that the deployer is seen to touch."""
-        black = torch.zeros(32, 3, *self.plan.victims[0].size, device=self.device)
+    def _footprints(self) -> dict[int, int]:
+        """How many tokens to run: all that the deployer touches in four draws of five, and most in the fifth."""
+        black = torch.zeros(40, 3, *self.plan.victims[0].size, device=self.device)
         marked = self.deploy(self.opacity.expand(4, -1, -1), black, torch.Generator(self.device).manual_seed(0))
-        return [int(v.sparse.touched(black, marked).sum(1).max()) if v.sparse else 0 for v in self.plan.victims]
+        return {
+            number: max(1, int(victim.sparse.changes(black, marked).count_nonzero(1).kthvalue(32).values))
+            for number, victim in enumerate(self.plan.victims)
+            if victim.sparse
+        }
