@@ -4,8 +4,6 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-import torch
-from PIL import Image
 from toys import TOY, ChannelMeans, save_photos
 
 import gpatch

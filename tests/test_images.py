@@ -8,8 +8,8 @@ from PIL import Image, ImageCms, ImageOps
 from toys import save_photos
 
 import gpatch
+from gpatch.evaluation.labels import check_labels, class_indices
 from gpatch.images.decoding import decode, enable_heic
-from gpatch.images.labels import check_labels, class_indices
 from gpatch.models.classes import Classes
 
 IMAGENET = Classes.of_model(1000, None)
@@ -126,7 +126,7 @@ def test_folders_are_matched_by_meaning_and_never_by_order(tmp_path):
 
 
 def test_folders_that_name_no_class_mean_no_labels(tmp_path):
-    assert class_indices(listed(tmp_path, "holiday/a.jpg", "2024/b.jpg", "c.jpg"), IMAGENET) is None
+    assert class_indices(listed(tmp_path, "holiday/a.jpg", "2024/01/b.jpg", "c.jpg"), IMAGENET) is None
 
 
 @pytest.mark.parametrize(
@@ -183,3 +183,29 @@ def test_labels_that_cannot_be_the_models_stop_the_run():
 def test_a_tensor_out_of_range_is_refused_by_name():
     with pytest.raises(gpatch.InputError, match="images runs from 255 to 255"):
         gpatch.load_images(torch.full((2, 3, 8, 8), 255.0))
+
+
+def test_row_numbers_are_not_taken_for_numbered_photos(tmp_path):
+    (tmp_path / "labels.csv").write_text(",file,label\n0,2.png,7\n1,0.png,0\n2,1.png,9\n")
+    images = listed(tmp_path, "0.png", "1.png", "2.png", labels=tmp_path / "labels.csv")
+    assert class_indices(images, IMAGENET) == {"2.png": 7, "0.png": 0, "1.png": 9}
+    (tmp_path / "labels.csv").write_text(",file,label\n0,2,7\n1,0,0\n2,1,9\n")
+    with pytest.raises(gpatch.InputError, match="names the photos"):
+        gpatch.load_images(tmp_path, tmp_path / "labels.csv")
+
+
+def test_labels_can_be_turned_off_but_are_never_dropped(tmp_path):
+    assert class_indices(listed(tmp_path, "holiday/a.jpg", "pizza/b.jpg", labels="none"), IMAGENET) is None
+    with pytest.raises(gpatch.InputError, match="loaded already"):
+        gpatch.load_images(gpatch.load_images(tmp_path), "labels.csv")
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0garbage!!!!", b"Exif\0\0II*\0\x08"])
+def test_faulty_exif_does_not_cost_the_photo(tmp_path, exif):
+    CLEAN.save(tmp_path / "a.jpg", exif=exif)
+    assert difference(decode(tmp_path / "a.jpg")) < 3
+
+
+def test_a_turned_tiff_is_turned_once(tmp_path):
+    CLEAN.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.tif", tiffinfo={0x0112: 6})
+    assert difference(decode(tmp_path / "a.tif")) == 0

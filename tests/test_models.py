@@ -4,8 +4,8 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from toys import COLOURS, ChannelMeans, small_vit, tinted
 from torch import nn
+from toys import COLOURS, ChannelMeans, small_vit, tinted
 
 import gpatch
 from gpatch.models.bf16 import Bf16

@@ -1,5 +1,7 @@
+import inspect
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,7 +29,7 @@ def stop_at(share):
 
 @pytest.mark.parametrize("method", ["pyramid", "gpatch", "pixels"])
 def test_every_method_finds_the_known_best_patch(toy, photos, method):
-    patch = gpatch.train(toy, photos, target="green", size=16, budget=300, method=method)
+    patch = gpatch.train(toy, photos, target="green", size=16, budget=800, method=method)
     assert pixels(patch).mean((0, 1)) == pytest.approx((0, 255, 0), abs=30)
     assert patch.training["curve"][-1]["margin"] > patch.training["curve"][0]["margin"]
 
@@ -58,7 +60,7 @@ def test_bad_options_are_refused(toy, photos, options, message):
 
 
 def test_brightness_holds_after_rounding(toy, photos):
-    assert pixels(gpatch.train(toy, photos, target=0, size=8, budget=400, brightness=0.5)).max() == 127
+    assert pixels(gpatch.train(toy, photos, target=0, size=8, budget=200, brightness=0.5, learning_rate=1)).max() == 127
 
 
 def test_untargeted_training_leaves_the_clean_answer(toy, photos):
@@ -224,3 +226,36 @@ class TestFolder:
         with pytest.raises(OSError, match="No space"):
             blue_patch.save(tmp_path / "patch.png")
         assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+    def test_scoring_on_the_training_photos_is_refused_before_training(self, run, photos):
+        with pytest.raises(gpatch.InputError, match="separate folders"):
+            run(test_images=photos, progress=stop_at(0))
+
+    def test_a_run_inside_its_photo_folder_resumes(self, run, tmp_path, photos):
+        shutil.copytree(photos, tmp_path, dirs_exist_ok=True)
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, progress=stop_at(0.5))
+        assert run(tmp_path)["images_seen"] == 80
+
+
+def test_an_edited_model_is_not_taken_for_the_old_one(tmp_path, photos):
+    def run():
+        gpatch.train_and_report(
+            tmp_path / "run", f"{tmp_path}/mine.py:ChannelMeans", photos, target=0, size=8, budget=8
+        )
+
+    code = Path(inspect.getfile(ChannelMeans)).read_text()
+    (tmp_path / "mine.py").write_text(code)
+    run()
+    (tmp_path / "mine.py").write_text(code.replace("30 *", "3 *"))
+    with pytest.raises(gpatch.InputError, match="different run"):
+        run()
+
+
+def test_a_model_without_a_gradient_gets_a_clear_error(photos):
+    class Detached(ChannelMeans):
+        def forward(self, x):
+            return super().forward(x).detach()
+
+    with pytest.raises(gpatch.InputError, match="No gradient"):
+        gpatch.train(Detached(), photos, target=0, size=8)

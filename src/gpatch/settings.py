@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, field, fields
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 from gpatch.errors import InputError, require_choice
@@ -15,7 +16,7 @@ METHODS = ("pyramid", "gpatch", "pixels")
 SHAPES = ("square", "round")
 TRAINABLE_DEFENSES = ("jpeg", "lgs")
 DEFENSES = (*TRAINABLE_DEFENSES, "patchcleanser")
-MAX_BATCH = 4096
+MAX_BATCH, MAX_POSITIONS = 4096, 1000
 
 
 def require_number(name: str, value: Any, low: float, high: float = math.inf, *, whole: bool = False) -> None:
@@ -23,6 +24,14 @@ def require_number(name: str, value: Any, low: float, high: float = math.inf, *,
     if not (number and low <= value <= high and value != math.inf):
         bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise InputError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}.")
+
+
+def require_seed(seed: Any) -> None:
+    require_number("seed", seed, 0, 2**32 - 1, whole=True)
+
+
+def require_positions(positions: Any) -> None:
+    require_number("positions", positions, 1, MAX_POSITIONS, whole=True)
 
 
 def listed(value: Any) -> list[Any]:
@@ -151,7 +160,7 @@ class Settings:
         if self.defense is not None:
             require_choice("defense to train through", self.defense, TRAINABLE_DEFENSES)
         require_number("brightness", self.brightness, 0.01, 1)
-        require_number("seed", self.seed, 0, 2**32 - 1, whole=True)
+        require_seed(self.seed)
         for name, low, high in (("budget", 1, math.inf), ("batch", 1, MAX_BATCH), ("minutes", 1e-3, math.inf)):
             if (value := getattr(self, name)) is not None:
                 require_number(name, value, low, high, whole=name != "minutes")
@@ -160,7 +169,7 @@ class Settings:
         for name in ("untargeted", "physical"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
-        if isinstance(self.target, bool) or not isinstance(self.target, str | int | None):
+        if isinstance(self.target, bool) or not isinstance(self.target, str | Integral | None):
             raise InputError(f"target must be a class name, index or synset, not {self.target!r}.")
         if self.budget is not None and self.minutes is not None:
             raise InputError("Give a budget of images or a number of minutes, not both.")

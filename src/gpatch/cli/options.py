@@ -15,7 +15,9 @@ PatchModel = Annotated[str | None, Option(metavar="M", help=f"{MODEL_HELP} Defau
 PatchTarget = Annotated[str | None, Option(metavar="T", help="A class name, index or synset. Default: the patch's.")]
 Images = Annotated[Path, Option(metavar="DIR", help="Photos, flat or in class folders.")]
 TestImages = Annotated[Path | None, Option(metavar="DIR", help="Score on these. Default: a fifth of --images.")]
-Labels = Annotated[Path | None, Option(metavar="FILE", help="A CSV of file names and classes for the scored photos.")]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="A CSV of file names and classes for the scored photos, or none.")
+]
 Untargeted = Annotated[bool, Option("--untargeted", help="Any wrong answer counts.")]
 Positions = Annotated[int, Option(metavar="N", help="Trials on each scored photo.")]
 Extras = Annotated[bool, Option(help="Also score the controls and, with --physical, the breakdown.")]

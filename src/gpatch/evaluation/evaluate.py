@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from gpatch.defenses import defend
+from gpatch.errors import InputError
 from gpatch.evaluation.score import Score
 from gpatch.evaluation.scorer import Attack, score
 from gpatch.evaluation.subject import target_for, victim_for
@@ -48,6 +49,8 @@ def evaluate(
     """
     patch, photos = load_patch(patch), first_photos(load_images(images, labels), limit)
     placement = Placement.parse(at, physical, camera)
+    if placement.camera and defense == "patchcleanser":
+        raise InputError("The camera can enlarge the patch past PatchCleanser's masks, so no certificate would hold.")
     victim = victim_for(patch, model, device)
     require_fit(patch.size, victim.size, placement.at, f"the input of {victim}")
     goal = target_for(patch, victim, target, untargeted)

@@ -9,12 +9,11 @@ import torch
 
 from gpatch.evaluation.score import Score, interval
 from gpatch.evaluation.testset import Clean, TestSet
+from gpatch.images.decoding import to_levels
 from gpatch.patches.deployers import Deployer, at_random
 from gpatch.patches.file import Patch
 from gpatch.progress import Progress, Status, silent
-from gpatch.settings import require_fit, require_number
-
-MAX_POSITIONS = 1000
+from gpatch.settings import require_fit, require_positions, require_seed
 
 
 class Attack(NamedTuple):
@@ -29,10 +28,10 @@ def score[Name: Hashable](
 ) -> dict[Name, Score]:
     """Score each attack on the same photos, which leave out any that one of the patches trained on."""
     victim = photos.victim
-    require_number("seed", seed, 0, 2**32 - 1, whole=True)
+    require_seed(seed)
     for attack in attacks.values():
         require_fit(attack.patch.size, victim.size, None, f"the input of {victim}")
-        require_number("positions", attack.positions, 1, MAX_POSITIONS, whole=True)
+        require_positions(attack.positions)
     trained_on = {mark for attack in attacks.values() for mark in attack.patch.info.get("trained_on", ())}
     patches = {name: attack.patch.tensor().to(victim.device) for name, attack in attacks.items()}
     # One stream of chance each, so that an attack's score does not depend on which others are scored with it.
@@ -42,14 +41,14 @@ def score[Name: Hashable](
     done = 0
 
     progress(Status("Scoring", 0))
-    for batch, levels in photos.batches():
+    for batch, levels in photos.batches(progress):
         unseen = [clean.fingerprint not in trained_on for clean in batch]
         right = torch.tensor([new and clean.right for clean, new in zip(batch, unseen, strict=True)])
         scored += [clean for clean, new in zip(batch, unseen, strict=True) if new]
         pixels = levels[right].to(victim.device) / 255
         for number, (name, attack) in enumerate(attacks.items() if right.any() else ()):
             scenes = (attack.deploy(patches[name], pixels, rngs[name]) for _ in range(attack.positions))
-            trials = [victim((scene * 255).round() / 255).argmax(1) for scene in scenes]
+            trials = [victim(to_levels(scene) / 255).argmax(1) for scene in scenes]
             answers[name] += torch.stack(trials, dim=1).tolist()
             progress(Status("Scoring", (done + len(batch) * (number + 1) / len(attacks)) / len(photos.images)))
         done += len(batch)

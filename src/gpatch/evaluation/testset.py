@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from gpatch.errors import InputError
+from gpatch.evaluation.labels import check_labels, class_indices
 from gpatch.images.decoded import CACHE_BYTES, Decoded, decode_ahead
-from gpatch.images.labels import check_labels, class_indices
 from gpatch.images.listing import Images, Photo
 from gpatch.models.victim import Victim
+from gpatch.progress import Progress, Status, silent
 
 BATCH = 32
 
@@ -54,7 +55,7 @@ class TestSet:
         reason = min(self.damaged.values(), default="Give other photos.")
         return InputError(f"No photo from {self.images.origin} is left to attack: {causes}. {reason}")
 
-    def batches(self) -> Iterator[tuple[list[Clean], Tensor]]:
+    def batches(self, progress: Progress = silent) -> Iterator[tuple[list[Clean], Tensor]]:
         """Every readable photo, with its uint8 pixels."""
         known = {clean.photo.name: clean for clean in self.seen}
         again = decode_ahead([c.photo for c in self.seen], self.victim.prepare, self.victim.size, self.damaged)
@@ -62,9 +63,9 @@ class TestSet:
             yield [known[one.photo.name] for one in batch], torch.stack([one.pixels for one in batch])
         for batch in self._unseen:
             pixels = torch.stack([one.pixels for one in batch])
-            yield self._answer(batch, pixels), pixels
+            yield self._answer(batch, pixels, progress), pixels
 
-    def _answer(self, batch: tuple[Decoded, ...], levels: Tensor) -> list[Clean]:
+    def _answer(self, batch: tuple[Decoded, ...], levels: Tensor, progress: Progress) -> list[Clean]:
         victim, pixels = self.victim, levels.to(self.victim.device) / 255
         began = time.perf_counter()
         undefended = (victim.undefended or victim)(pixels).argmax(1).tolist()
@@ -85,5 +86,7 @@ class TestSet:
         for one, label, bare, (answer, certified) in zip(batch, labels, undefended, verdicts, strict=True):
             photo = one.photo._replace(source=one.pixels) if room else one.photo
             right = answer == label
+            if victim.certify:
+                progress(Status("Certifying", len(self.seen) / len(self.images)))
             self.seen.append(Clean(photo, one.fingerprint, label, right, bare == label, right and certified()))
         return self.seen[-len(batch) :]

@@ -26,7 +26,7 @@ from gpatch.patches.deployers import at_random
 from gpatch.patches.file import Patch
 from gpatch.progress import Progress, Status, silent
 from gpatch.reporting.report import Report
-from gpatch.settings import TRAINABLE_DEFENSES, listed, require_fit, require_number
+from gpatch.settings import TRAINABLE_DEFENSES, listed, require_fit, require_number, require_seed
 from gpatch.training.loop import train
 
 TARGETS = 3
@@ -57,7 +57,7 @@ def audit(
     With `fail_above`, the report's `failed` figure says whether a patch of at most `size` succeeded more often.
     """
     require_number("minutes", minutes, 0.01)
-    require_number("seed", seed, 0, 2**32 - 1, whole=True)
+    require_seed(seed)
     if fail_above is not None:
         require_number("fail_above", fail_above, 0, 1)
     if size is not None:
@@ -113,6 +113,8 @@ class _Audit:
 
     def try_targets(self, targets: list[int], size: int) -> Patch:
         """The patch for the weakest class, as judged in training: the scoring photos choose nothing."""
+        for target in targets:
+            self.photos.check(target)
         patches = [self._train(TARGETS_SHARE / len(targets), size, target) for target in targets]
         self.found.by_target = [(patch, self._score(patch)) for patch in patches]
         weakest = max(self.found.by_target, key=lambda pair: _training_result(pair[0]))

@@ -13,24 +13,25 @@ from gpatch.reporting.report import Report
 from gpatch.settings import parse_position, require_fit
 
 PLACES_PER_SIDE = 7
-TOKEN = 16
+USUAL_TOKEN = 16
 
 
 def position(study: Study) -> Report:
     patch, victim = study.patch, study.victim
     trained_at = parse_position(patch.info["at"]) if patch.info.get("at") else None
     require_fit(patch.size, victim.size, trained_at, f"the input of {victim}")
+    token = victim.sparse.token_size[0] if victim.sparse else USUAL_TOKEN
     room = [image - side for image, side in zip(reversed(victim.size), reversed(patch.size), strict=True)]
     places = _pairs([np.unique(np.linspace(0, end, PLACES_PER_SIDE).round().astype(int)).tolist() for end in room])
     # One token's worth of offsets: from where the patch was trained, or else from a token corner near the middle.
-    corner = trained_at or [end // 2 // TOKEN * TOKEN for end in room]
-    starts = [max(0, min(start, end + 1 - TOKEN)) for start, end in zip(corner, room, strict=True)]
-    offsets = _pairs([range(start, min(start + TOKEN, end + 1)) for start, end in zip(starts, room, strict=True)])
+    corner = trained_at or [end // 2 // token * token for end in room]
+    starts = [max(0, min(start, end + 1 - token)) for start, end in zip(corner, room, strict=True)]
+    offsets = _pairs([range(start, min(start + token, end + 1)) for start, end in zip(starts, room, strict=True)])
     scores = study.score({xy: study.attack(at(*xy)) for xy in places + offsets})
 
     over_image = [{"map": "image", "x": x, "y": y, **scores[x, y].figures()} for x, y in places]
     over_token = [
-        {"map": "token", "x": x, "y": y, "x_offset": x % TOKEN, "y_offset": y % TOKEN, **scores[x, y].figures()}
+        {"map": "token", "x": x, "y": y, "x_offset": x % token, "y_offset": y % token, **scores[x, y].figures()}
         for x, y in offsets
     ]
     worst, worst_offset = (min(group, key=lambda xy: scores[xy].asr) for group in (scores, offsets))
@@ -39,7 +40,7 @@ def position(study: Study) -> Report:
         f"Success averages {mean:.1%} over {len(places)} positions in the image, on {scores[worst].correct} photos.",
         f"The worst position is {worst[0]},{worst[1]}. {scores[worst].headline}.",
         f"Over the offsets within a token it averages {mean_offset:.1%}, and the worst, "
-        f"{worst_offset[0] % TOKEN},{worst_offset[1] % TOKEN}, gives {scores[worst_offset].asr:.1%}.",
+        f"{worst_offset[0] % token},{worst_offset[1] % token}, gives {scores[worst_offset].asr:.1%}.",
         "The lowest of many noisy rates tends to lie below the true lowest. More photos (--limit) narrow the gap.",
     ]
     figures = {

@@ -8,6 +8,7 @@ from torchvision.transforms.functional import to_pil_image
 from gpatch.evaluation.scorer import Attack
 from gpatch.experiments import paper
 from gpatch.experiments.study import Study
+from gpatch.images.decoding import to_levels
 from gpatch.patches.deployers import at_random, colour_shifted, noisy
 from gpatch.reporting.figures import histograms, success_against
 from gpatch.reporting.page import Card, Cards, Plot
@@ -75,4 +76,4 @@ def noise(study: Study) -> Report:
 def _card(attack: Attack, name: str, success: float) -> Card:
     """The patch as its deployer leaves it."""
     shown = attack.deploy(attack.patch.tensor(), torch.ones(1, 3, *attack.patch.size), torch.Generator().manual_seed(0))
-    return Card(to_pil_image((shown[0] * 255).round().byte()), [name, f"{success:.1%} success"])
+    return Card(to_pil_image(to_levels(shown[0])), [name, f"{success:.1%} success"])

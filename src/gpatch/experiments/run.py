@@ -15,7 +15,7 @@ from typing import Any
 from gpatch.errors import InputError
 from gpatch.evaluation.evaluate import assess
 from gpatch.evaluation.score import Score
-from gpatch.evaluation.scorer import MAX_POSITIONS, describe_damage
+from gpatch.evaluation.scorer import describe_damage
 from gpatch.evaluation.testset import TestSet
 from gpatch.files import claim, refuse_to_overwrite, to_json, write_atomically
 from gpatch.images import samples
@@ -24,7 +24,7 @@ from gpatch.patches.file import Patch, PatchSource
 from gpatch.patches.placement import deployer_for
 from gpatch.progress import Progress, silent
 from gpatch.reporting.run_page import examples, run_page
-from gpatch.settings import DEFAULT_MODEL, Settings, require_number
+from gpatch.settings import DEFAULT_MODEL, Settings, require_positions
 from gpatch.training.loop import Interrupted, Training
 from gpatch.training.plan import Models, Plan
 from gpatch.training.state import require_same_job
@@ -71,10 +71,11 @@ class Run:
         **options: Any,
     ) -> None:
         settings = Settings.parse(options)
-        require_number("positions", positions, 1, MAX_POSITIONS, whole=True)
+        require_positions(positions)
         if test_images is not None:
             self.training_images = samples.training_samples() if images is None else load_images(images)
             self.test_images = load_images(test_images, labels)
+            self.training_images = self.training_images.apart_from(self.test_images)
         elif images is not None:
             self.training_images, self.test_images = hold_out(load_images(images, labels))
         elif labels is not None:
@@ -92,6 +93,8 @@ class Run:
     def into(self, folder: Path, workers: Workers = ALONE, progress: Progress = silent) -> dict[str, Any]:
         """Do what is still to do in `folder`. Only the leading worker scores, writes and gets a result."""
         checkpoint, result = folder / "checkpoint.safetensors", folder / "result.json"
+        if folder.resolve() in (Path(images.origin).resolve() for images in (self.training_images, self.test_images)):
+            raise InputError(f"{folder} holds the photos. Choose another --out.")
         with claim(folder) if workers.leads else nullcontext():
             if result.exists():
                 return _finished(result, self.job)
@@ -122,6 +125,9 @@ class Run:
             for photos, target in zip(test_sets, plan.targets, strict=True)
         ]
         scores[0] = replace(scores[0], notes=scores[0].notes + self._notes(patch, scores))
+        if plan.start and plan.settings.defense:
+            before = assess(plan.start, plan.targets[0], test_sets[0], placement, extras=False)
+            scores[0].notes.append(f"The start patch ({'' if before.adaptive else 'not '}adaptive): {before.headline}")
         record = {
             **scores[0].record(),
             **self.job,

@@ -21,7 +21,7 @@ from gpatch.models.victim import Victim
 from gpatch.patches.file import Patch, PatchSource, load_patch
 from gpatch.progress import Progress, silent
 from gpatch.reporting.report import Report
-from gpatch.settings import listed, require_number
+from gpatch.settings import listed, require_number, require_positions
 
 SWEEPS = {
     "position": position,
@@ -69,6 +69,7 @@ def sweep(
     for level in levels:
         require_number("Each level", level, 0.01, 1)
     require_number("budget", budget, 1, whole=True)
+    require_positions(positions)
     patches = {f"patch {n + 1}" if isinstance(s, Patch) else str(s): load_patch(s) for n, s in enumerate(sources)}
     first = next(iter(patches.values()))
 
@@ -79,6 +80,7 @@ def sweep(
     if training is None and exceeds(first, darkest):
         training, photos = hold_out(photos, share=0.5, most=len(photos))
     photos = first_photos(photos, POSITION_PHOTOS if limit is None and kind == "position" else limit)
+    training = training and training.apart_from(photos)
 
     largest = max(p.size[0] for p in patches.values()), max(p.size[1] for p in patches.values())
     victims = [defend(victim, defense, largest) for victim in _victims(list(patches.values()), models, device)]

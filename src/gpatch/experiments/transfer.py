@@ -23,7 +23,10 @@ def transfer(study: Study) -> Report:
     rows: list[dict[str, Any]] = []
     for victim, against in zip(study.victims, attacks, strict=True):
         for name, result in study.score(against, TestSet(study.images, victim)).items():
-            trained = victim.weights in study.patches[name].info.get("weights", ())
+            info = study.patches[name].info
+            trained = victim.weights in info.get("weights", ()) or bool(
+                victim.name and victim.name == info.get("model")
+            )
             goal = result.target_name or "any wrong answer"
             rows.append(
                 {"patch": name, "model": str(victim), "target": goal, "trained_on": trained, **result.figures()}

@@ -1,20 +1,28 @@
 """One picture file to upright, 8-bit sRGB pixels."""
 
+from __future__ import annotations
+
 import io
+import struct
 import warnings
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from gpatch.errors import InputError, first_line
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 MAX_PIXELS = 210_000_000  # just above the largest phone sensors
 MAX_ASPECT = 100  # a model's resize would blow a thinner strip up to gigabytes
-HEIC_SUFFIXES = {".heic", ".heif"}
+HEIC_SUFFIXES = (".heic", ".heif")
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
-SUFFIXES |= HEIC_SUFFIXES
+SUFFIXES.update(HEIC_SUFFIXES)
 # Pillow would also hand a PostScript file to Ghostscript, whatever its name.
 _FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM"]
 
@@ -36,10 +44,15 @@ def enable_heic() -> bool:
     return "HEIF" in _FORMATS
 
 
+def require_decoder(name: str) -> None:
+    if name.lower().endswith(HEIC_SUFFIXES) and not enable_heic():
+        raise InputError(f"{name} needs the HEIC plug-in: pip install pillow-heif")
+
+
 def open_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
     """The file's pixels and metadata, as stored."""
-    if not enable_heic() and path.suffix.lower() in HEIC_SUFFIXES:
-        raise InputError(f"{path} needs the HEIC plug-in: pip install pillow-heif")
+    enable_heic()
+    require_decoder(str(path))
     try:
         with path.open("rb") as file:
             picture = Image.open(file, formats=_FORMATS)
@@ -65,7 +78,11 @@ def decode(path: Path) -> Image.Image:
     if max(picture.size) > MAX_ASPECT * min(picture.size):
         raise DamagedPicture(f"Cannot use {path}: one side is over {MAX_ASPECT} times the other.")
     profile = picture.info.get("icc_profile")
-    ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode in ("F", "I") and path.suffix.lower() != ".pgm":
+        raise DamagedPicture(f"Cannot use {path}: its 32-bit pixels have no set range. Save it with 8 or 16 bits.")
+    # Pillow turns the pixels first and then rewrites the EXIF, so faulty EXIF does no harm here.
+    with suppress(SyntaxError, struct.error, TypeError, ValueError, KeyError, AttributeError):
+        ImageOps.exif_transpose(picture, in_place=True)
     picture = to_eight_bits(picture)
     opacity = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
     if picture.mode not in ("RGB", "CMYK", "L"):
@@ -87,6 +104,11 @@ def _to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
         except (OSError, ImageCms.PyCMSError):
             pass  # Viewers, too, ignore a profile that is broken or for other channels.
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def to_levels(pixels: Tensor) -> Tensor:
+    """Pixels in [0, 1], rounded to 8 bits."""
+    return (pixels.detach().float().clamp(0, 1) * 255).round().byte()
 
 
 def encode(picture: Image.Image, kind: str = "PNG", **options: object) -> bytes:

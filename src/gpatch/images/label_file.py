@@ -38,15 +38,21 @@ def read_labels(path: Path, names: Sequence[str]) -> list[str]:
     def named(cell: str) -> str | None:
         return spellings.get(key := _key(cell)) or spellings.get(key.rpartition("/")[2])
 
-    def photo_columns(rows: list[list[str]]) -> Counter[int]:
-        return Counter(i for row in rows if len(row) > 1 for i, cell in enumerate(row) if named(cell))
+    def photo_columns(rows: list[list[str]]) -> dict[int, tuple[int, bool]]:
+        """How many photos each column names, and whether with a suffix, which a row number or a label lacks."""
+        cells = [(i, name, cell) for row in rows if len(row) > 1 for i, cell in enumerate(row) if (name := named(cell))]
+        suffixed = {i for i, _, cell in cells if f".{_key(cell).rpartition('.')[2]}" in SUFFIXES}
+        counts = Counter(i for i, _ in {(i, name) for i, name, _ in cells})
+        return {i: (count, i in suffixed) for i, count in counts.items()}
 
     # The right separator is the one that sets the most photo names apart.
-    tables = [_split(text, separator, path) for separator in ",;\t| "]
-    rows = max(tables, key=lambda rows: max(photo_columns(rows[:100_000]).values(), default=0))
-    if not (columns := photo_columns(rows)):
+    tables = (_split(text, separator, path) for separator in ",;\t| ")
+    rows, columns = max(((t, photo_columns(t)) for t in tables), key=lambda pair: max(pair[1].values(), default=(0,)))
+    if not columns:
         raise InputError(f"No row of {path} holds a photo's name, such as {names[0]}, and then a label.")
-    column = columns.most_common(1)[0][0]
+    column, *others = (i for i, rank in columns.items() if rank == max(columns.values()))
+    if others and any(named(row[column]) != named(row[i]) for row in rows for i in others if len(row) > max(i, column)):
+        raise InputError(f"Cannot tell which column of {path} names the photos. Write their names with the suffix.")
     body = {n: (name, row) for n, row in enumerate(rows) if len(row) > column and (name := named(row[column]))}
     label_column = _label_column(rows[: min(body)], [row for _, row in body.values()], column, path)
 

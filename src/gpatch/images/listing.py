@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpatch.errors import InputError
-from gpatch.images.decoding import SUFFIXES
+from gpatch.images.decoding import SUFFIXES, require_decoder, to_levels
 from gpatch.images.label_file import read_labels
 
 
@@ -31,6 +31,7 @@ class Images:
 
     photos: Sequence[Photo]
     origin: str
+    use_labels: bool = True
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -38,9 +39,22 @@ class Images:
     def __getitem__(self, part: slice) -> Images:
         return replace(self, photos=self.photos[part])
 
+    def apart_from(self, scored: Images) -> Images:
+        """Without the files that are also among `scored`."""
+
+        def places(images: Images) -> list[str | None]:
+            root = os.path.realpath(images.origin)
+            return [f"{root}/{photo.name}" if isinstance(photo.source, str) else None for photo in images.photos]
+
+        taken = set(places(scored)) - {None}
+        rest = [photo for photo, place in zip(self.photos, places(self), strict=True) if place not in taken]
+        if not rest:
+            raise InputError(f"Every photo in {self.origin} is to be scored, so none can train. Give separate folders.")
+        return replace(self, photos=rest)
+
     def digest(self) -> str:
         """Changes when photos or labels are added, removed or replaced. It reads names and sizes, not files."""
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(bytes(not self.use_labels))
         for name, source, label in self.photos:
             digest.update(repr((name, label, isinstance(source, str) and _file_size(source))).encode())
             digest.update(source.numpy().tobytes() if isinstance(source, Tensor) else b"")
@@ -57,8 +71,13 @@ def load_images(source: ImageSource, labels: str | os.PathLike[str] | Sequence[s
     """List the photos in a folder, or wrap a tensor of shape N x 3 x H x W.
 
     A folder is labelled by its class folders or by `labels`, a CSV file. A tensor takes a list of classes.
+    With `labels="none"`, folder names mean nothing.
     """
+    if labels is not None and str(labels).lower() == "none":
+        return replace(load_images(source), use_labels=False)
     if isinstance(source, Images):
+        if labels is not None:
+            raise InputError("These images are loaded already. Give their labels to load_images.")
         return source
     if isinstance(source, Tensor):
         if isinstance(labels, str | os.PathLike):
@@ -95,12 +114,16 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[Photo
     real = os.path.realpath(folder)
     if real in ancestors:  # a link back to a parent
         return
-    for entry in os.scandir(folder):
+    entries = list(os.scandir(folder))
+    if prefix and any(entry.name in ("checkpoint.safetensors", "report.html") for entry in entries):
+        return  # our own output
+    for entry in entries:
         if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
             continue
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
         elif f".{entry.name.rpartition('.')[2].lower()}" in SUFFIXES:
+            require_decoder(entry.path)
             yield Photo(prefix + entry.name, entry.path)
 
 
@@ -113,6 +136,6 @@ def _from_tensor(pixels: Tensor, labels: Sequence[str | int] | None) -> list[Pho
         low, high = pixels.min().item(), pixels.max().item()
         if not 0 <= low <= high <= 1:
             raise InputError(f"images runs from {low:g} to {high:g}. Give unnormalised floats in [0, 1], or uint8.")
-        pixels = (pixels.detach().float() * 255).round().byte()
+        pixels = to_levels(pixels)
     names = [None] * len(pixels) if labels is None else [x if isinstance(x, str) else int(x) for x in labels]
     return [Photo(f"image {i}", image, names[i]) for i, image in enumerate(pixels.cpu())]

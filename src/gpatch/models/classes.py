@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpatch.errors import InputError, suggest
 
@@ -24,10 +24,14 @@ class Classes:
                 self._by_name.setdefault(_plain(name), set()).add(index)
 
     @classmethod
-    def of_model(cls, count: int, names: Sequence[str] | None) -> Classes:
+    def of_model(cls, count: int, names: Sequence[str] | Mapping[int, str] | None) -> Classes:
         """The model's own names, with synsets if they are ImageNet's. Without names, the count decides."""
         from timm.data import ImageNetInfo, infer_imagenet_subset
 
+        if names is not None:
+            names = [
+                str(name) for _, name in (sorted(names.items()) if isinstance(names, Mapping) else enumerate(names))
+            ]
         if names is not None and len(names) != count:
             raise InputError(f"The model has {count} outputs but {len(names)} class names.")
         background = ["background"] if count == 1001 else []
@@ -50,8 +54,8 @@ class Classes:
 
     def matches(self, word: str | int) -> list[int]:
         """Every class that `word` can mean. A name wins over an index, for models whose classes are numbers."""
-        if isinstance(word, int):
-            return [word] if 0 <= word < len(self) else []
+        if not isinstance(word, str):
+            return [int(word)] if 0 <= word < len(self) else []
         synset = re.match(r"n\d{8}(?!\d)", word.strip().lower())  # also "n01440764 tench" and ImageNet's box lists
         if named := self._by_name.get(_plain(word)) or (synset and self._by_name.get(synset[0])):
             return sorted(named)
@@ -62,7 +66,7 @@ class Classes:
         match self.matches(word):
             case [index]:
                 return index
-            case [] if isinstance(word, int) or word.lstrip("-").isdecimal():
+            case [] if not isinstance(word, str) or word.lstrip("-").isdecimal():
                 raise InputError(f"There is no class {word}: the model's classes count from 0 to {len(self) - 1}.")
             case []:
                 hint = suggest(_plain(str(word)), self._by_name)

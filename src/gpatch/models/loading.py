@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +41,10 @@ def load_model(
         return source
     chosen = pick_device(device)
     if isinstance(source, nn.Module):
-        module = copy.deepcopy(source)
+        try:
+            module = copy.deepcopy(source)
+        except (TypeError, RuntimeError) as error:
+            raise InputError(f"Cannot copy the model: {first_line(error)}. Load it as file.py:function.") from error
         network = from_pixel_module(None, module, input_size) if input_size else from_module(module)
     elif input_size:
         raise InputError("input_size is for modules. A model loaded by name brings its own.")
@@ -59,8 +63,9 @@ def _victim(network: Network, device: torch.device) -> Victim:
     probe = torch.rand(1, 3, *network.size, generator=torch.Generator().manual_seed(0)).to(device)
     expected = _checked_logits(exact, normalised(probe))
     fast = exact
-    if bf16_is_faster(device) and _reproduces(twin := Bf16(exact), normalised(probe), expected):
-        fast = twin
+    with suppress(TypeError, RuntimeError):  # some modules cannot be copied
+        if bf16_is_faster(device) and _reproduces(twin := Bf16(exact), normalised(probe), expected):
+            fast = twin
     sparse = SparseViT.of(fast, normalised)
     if sparse and not _reproduces(sparse, probe, expected):
         sparse = None
@@ -88,7 +93,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
         size=network.size,
         crop=network.crop,
         parameters=sum(parameter.numel() for parameter in exact.parameters()),
-        weights=_digest(exact),
+        weights=_digest(network),
         device=device,
         mean=tuple(network.mean),
         prepare=network.prepare,
@@ -98,9 +103,12 @@ def _victim(network: Network, device: torch.device) -> Victim:
     )
 
 
-def _digest(module: nn.Module) -> str:
-    samples = (parameter.flatten()[:256].cpu().numpy().tobytes() for parameter in module.parameters())
-    return hashlib.sha256(b"".join(samples)).hexdigest()[:12]
+def _digest(network: Network) -> str:
+    """Of all that decides its answers: a sample of each tensor, the preprocessing, and any code of the user's."""
+    digest = hashlib.sha256(repr((network.size, *network.mean, *network.std, network.crop)).encode() + network.code)
+    for tensor in (*network.module.parameters(), *network.module.buffers()):
+        digest.update(tensor.flatten()[:: tensor.numel() // 1000 + 1].float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:12]
 
 
 @torch.no_grad()

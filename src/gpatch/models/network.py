@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import normalize, pil_to_tensor
 
 from gpatch.errors import InputError, first_line, suggest
+from gpatch.images.decoding import to_levels
 
 
 class Network(NamedTuple):
@@ -26,6 +27,7 @@ class Network(NamedTuple):
     mean: Sequence[float] = (0, 0, 0)
     std: Sequence[float] = (1, 1, 1)
     crop: float = 1
+    code: bytes = b""  # of a file.py:function model
 
 
 def names_code(name: str) -> bool:
@@ -95,7 +97,7 @@ def _from_code(file: Path, function: str) -> Network:
         module = defined[function]()
     if not isinstance(module, nn.Module):
         raise InputError(f"{function} in {file} returned {type(module).__name__}, not an nn.Module.")
-    return from_pixel_module(name, module)
+    return from_pixel_module(name, module)._replace(code=file.read_bytes())
 
 
 def _from_folder(folder: Path) -> Network:
@@ -168,7 +170,7 @@ def _from_transformers(name: str | None, model: Any, home: str) -> Network:
 
     def prepare(picture: Image.Image) -> Tensor:
         pixels: Tensor = processor(picture, do_normalize=False, return_tensors="pt").pixel_values[0]
-        return (pixels * 255).round().clamp(0, 255).byte()
+        return to_levels(pixels)
 
     normalises = getattr(processor, "do_normalize", False)
     mean, std = (processor.image_mean, processor.image_std) if normalises else ((0, 0, 0), (1, 1, 1))

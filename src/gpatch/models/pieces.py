@@ -20,7 +20,9 @@ class Pieces:
             try:
                 results.append(work(slice(start, stop)))
                 start = stop
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not (isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)):
+                    raise
                 if stop - start == 1:
                     raise InputError("One image does not fit in the device's memory. Try --device cpu.") from None
                 self.size = (stop - start) // 2

@@ -28,6 +28,7 @@ class Victim:
     differentiable: Callable[[Tensor, Tokens | None], Tensor]  # for training
     sparse: SparseViT | None = None  # on models that can skip tokens in `differentiable`
     defense: str | None = None
+    clean_up: Callable[[Tensor], Tensor] = lambda pixels: pixels  # what a defence does to the input
     undefended: Victim | None = None
     # For a certified defence: each image's answer, and a function that tells whether no patch can change it.
     certify: Callable[[Tensor], list[tuple[int, Callable[[], bool]]]] | None = None
@@ -48,5 +49,6 @@ class Victim:
             logits=lambda pixels: self.logits(clean_up(pixels)),
             differentiable=lambda pixels, tokens: self.differentiable(clean_up(pixels), tokens),
             defense=defense,
+            clean_up=lambda pixels: self.clean_up(clean_up(pixels)),
             undefended=self,
         )

@@ -37,13 +37,18 @@ def apply(
             raise InputError(f"{sources[output]} and {source} would both be written to {output}. Rename one.")
     refuse_to_overwrite(*sources)
 
-    for output, source in sources.items():
-        picture = decode(source)
-        sticker = _scaled(patch, picture) if scale else patch.rgba()
-        require_fit((sticker.height, sticker.width), (picture.height, picture.width), position, str(source))
-        anywhere = rng.randint(0, picture.width - sticker.width), rng.randint(0, picture.height - sticker.height)
-        picture.paste(sticker, position or anywhere, sticker)
-        write_atomically(output, encode(picture, compress_level=1))
+    try:
+        for output, source in sources.items():
+            picture = decode(source)
+            sticker = _scaled(patch, picture) if scale else patch.rgba()
+            require_fit((sticker.height, sticker.width), (picture.height, picture.width), position, str(source))
+            anywhere = rng.randint(0, picture.width - sticker.width), rng.randint(0, picture.height - sticker.height)
+            picture.paste(sticker, position or anywhere, sticker)
+            write_atomically(output, encode(picture, compress_level=1))
+    except InputError:
+        for output in sources:  # all new, and they would stand in the way of the corrected command
+            output.unlink(missing_ok=True)
+        raise
     return list(sources)
 
 

@@ -13,7 +13,7 @@ from PIL import Image, PngImagePlugin
 
 from gpatch.errors import InputError
 from gpatch.files import write_atomically
-from gpatch.images.decoding import encode, open_picture, to_eight_bits
+from gpatch.images.decoding import encode, open_picture, to_eight_bits, to_levels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,7 +54,7 @@ class Patch:
             raise InputError(f"patch has shape {tuple(pixels.shape)}, but must be 3 x height x width.")
         if not 0 <= pixels.min() <= pixels.max() <= 1:
             raise InputError(f"patch runs from {pixels.min():g} to {pixels.max():g}, but must lie in [0, 1].")
-        levels = (pixels.detach().float() * 255).round().byte().permute(1, 2, 0).cpu().numpy()
+        levels = to_levels(pixels).permute(1, 2, 0).cpu().numpy()
         return cls(Image.fromarray(levels), info or {})
 
     @property

@@ -8,11 +8,11 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 
-from gpatch.images.decoding import encode
+from gpatch.images.decoding import encode, to_levels
 
 
 def jpeg(pixels: Tensor, qualities: Sequence[int]) -> Tensor:
-    levels = (pixels.detach().clamp(0, 1) * 255).round().byte().cpu()
+    levels = to_levels(pixels).cpu()
     files = [encode(to_pil_image(image), "JPEG", quality=q) for image, q in zip(levels, qualities, strict=True)]
     compressed = torch.stack([pil_to_tensor(Image.open(io.BytesIO(file))) for file in files])
     return compressed.to(pixels.device) / 255 + (pixels - pixels.detach())

@@ -10,6 +10,7 @@ from gpatch.evaluation.predict import top_answers
 from gpatch.evaluation.score import Score
 from gpatch.evaluation.testset import TestSet
 from gpatch.images import samples
+from gpatch.images.decoding import to_levels
 from gpatch.patches.deployers import Deployer
 from gpatch.patches.file import Patch
 from gpatch.reporting import figures
@@ -27,7 +28,7 @@ def examples(patch: Patch, target: int | None, photos: TestSet, deploy: Deployer
     rng = torch.Generator(victim.device).manual_seed(0)
     for number in chosen:
         before = levels[number : number + 1].to(victim.device) / 255
-        pair = (torch.cat([before, deploy(patch.tensor().to(victim.device), before, rng)]) * 255).round().byte()
+        pair = to_levels(torch.cat([before, deploy(patch.tensor().to(victim.device), before, rng)]))
         for when, pixels, top in zip(("Before", "After"), pair, top_answers(victim, pair / 255), strict=True):
             answer = top[0]
             hit = answer["index"] != batch[number].label if target is None else answer["index"] == target

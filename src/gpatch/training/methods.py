@@ -21,7 +21,7 @@ class Method:
 
 
 METHODS = {
-    "pyramid": Method(Pyramid, lead, 0.07, weight_decay=0.05, hard_photos=3, showings=24, sparse=True),
-    "gpatch": Method(GPatch, log_probability, 0.01),
-    "pixels": Method(Pixels, log_probability, 0.3),
+    "pyramid": Method(Pyramid, lead, 0.05, weight_decay=0.12, hard_photos=3, showings=24, sparse=True),
+    "gpatch": Method(GPatch, log_probability, 0.002),
+    "pixels": Method(Pixels, log_probability, 0.15),
 }

@@ -39,6 +39,8 @@ class Plan:
         if not victims or len({(victim.size, victim.device) for victim in victims}) > 1:
             raise InputError("Give one model, or several that have the same input size and device.")
         first = victims[0]
+        if start and settings.defense:  # it is scored beside the adaptive patch
+            require_fit(start.size, first.size, settings.placement.at, f"the input of {first}")
         require_fit(settings.sides, first.size, settings.placement.at, f"the input of {first}")
 
         targets: list[int | None] = [None] * len(victims)
@@ -48,6 +50,7 @@ class Plan:
             targets = [victim.classes.counterpart(target, name) for victim in victims]
 
         method = METHODS[settings.method]
+        method = replace(method, learning_rate=settings.learning_rate or method.learning_rate)
         on_cpu = first.device.type == "cpu"
         batch = settings.batch or (8 if on_cpu else 32)
         settings = replace(
@@ -55,9 +58,8 @@ class Plan:
             target=targets[0],
             budget=None if settings.minutes else settings.budget or _default_budget(victims, on_cpu),
             batch=batch,
-            learning_rate=settings.learning_rate or method.learning_rate,
+            learning_rate=method.learning_rate,
         )
-        method = replace(method, learning_rate=settings.learning_rate or method.learning_rate)
         defended = [defend(victim, settings.defense, settings.sides) for victim in victims]
         return cls(defended, targets, settings, method, batch, start)
 

@@ -13,6 +13,7 @@ from gpatch.images.listing import Images
 from gpatch.training.plan import Plan
 
 BACKGROUND_BYTES = 2**30  # for the ViT shortcut's keys and values: about 150 photos on ViT-B
+MIN_SLOTS = 8
 
 
 class Pool(nn.Module):
@@ -25,8 +26,7 @@ class Pool(nn.Module):
         super().__init__()
         first = plan.victims[0]
         self.plan, self.origin = plan, images.origin
-        self.growth = 4 if first.device.type == "cpu" else 32
-        most = min(len(images), max(self.growth, CACHE_BYTES // (3 * math.prod(first.size))))
+        most = min(len(images), max(MIN_SLOTS, CACHE_BYTES // (3 * math.prod(first.size))))
         self.pixels = torch.empty(most, 3, *first.size, dtype=torch.uint8, device=first.device)
         self.fingerprints: list[str] = []
         self.damaged: dict[str, str] = {}
@@ -35,7 +35,8 @@ class Pool(nn.Module):
 
         shortcuts = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
         each = sum(math.prod(sparse.background_shape) * sparse.dtype.itemsize for sparse in shortcuts.values())
-        self.slots = min(most, max(2 * self.growth, BACKGROUND_BYTES // max(1, each)))
+        self.slots = min(most, max(MIN_SLOTS, BACKGROUND_BYTES // max(1, each)))
+        self.growth = 4 if first.device.type == "cpu" else max(1, min(32, self.slots // 2))  # photos that join at once
         self.backgrounds = {
             number: self.pixels.new_empty(self.slots, *sparse.background_shape, dtype=sparse.dtype)
             for number, sparse in shortcuts.items()
@@ -102,6 +103,6 @@ class Pool(nn.Module):
         clean = self.clean(slots.repeat(self.growth)[: self.growth])
         for number, victim in enumerate(self.plan.victims):
             if victim.sparse and number in self.backgrounds:
-                self.backgrounds[number][slots] = victim.sparse.background(clean)[: len(slots)]
+                self.backgrounds[number][slots] = victim.sparse.background(victim.clean_up(clean))[: len(slots)]
             if self.plan.settings.untargeted:
                 self.answers[number, slots] = victim(clean).argmax(1)[: len(slots)]

@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from gpatch.errors import InputError
 from gpatch.models.pieces import Pieces
 from gpatch.models.vit import Tokens
 from gpatch.patches.file import Patch, outline
@@ -75,6 +76,8 @@ class Learner(nn.Module):
                 live = victim.sparse.changes(clean[piece], pixels).topk(self._footprints[number]).indices
                 tokens = Tokens(live, self.pool.backgrounds[number], slots[piece])
             logits = victim.differentiable(pixels, tokens)
+            if not logits.requires_grad:
+                raise InputError(f"No gradient comes through {victim}. Take no_grad or detach out of its forward.")
             (gradient,) = torch.autograd.grad(objective(logits, classes[piece]).sum(), pixels)
             return gradient, sign * margin(logits.detach(), classes[piece])
 

@@ -8,6 +8,7 @@ from gpatch.errors import InputError
 from gpatch.images.listing import Images
 from gpatch.models.classes import Classes
 
+NO_LABELS = "To do without labels, give --labels none."
 ENOUGH_TO_JUDGE = 24  # photos, before a low accuracy is blamed on the labels
 
 
@@ -21,19 +22,25 @@ def class_indices(images: Images, classes: Classes) -> dict[str, int] | None:
         try:
             return classes.index(label)
         except InputError as error:
-            raise InputError(f"The {kind} {label!r} in {images.origin} does not fit the model. {error}") from None
+            raise InputError(
+                f"The {kind} {label!r} in {images.origin} does not fit the model.\n{error} {NO_LABELS}"
+            ) from None
 
     @cache
     def class_folder(folder: str) -> str | None:
-        return next((part for part in folder.split("/") if part and classes.matches(part)), None)
+        # The search ends at the first number, so that 2024/01 is not taken for class 1.
+        first = next((part for part in folder.split("/") if classes.matches(part) or part.isdecimal()), "")
+        return first if classes.matches(first) else None
 
+    if not images.use_labels:
+        return None
     if any(photo.label is not None for photo in images.photos):
         return {photo.name: index(photo.label, "label") for photo in images.photos}
     folders = {photo.name: photo.name.rpartition("/")[0] for photo in images.photos}
     if not any(map(class_folder, folders.values())):
         return None
     if loose := [name for name, folder in folders.items() if not folder]:
-        raise InputError(f"{loose[0]} lies beside the class folders of {images.origin}. Move it into one, or out.")
+        raise InputError(f"{loose[0]} lies beside the class folders of {images.origin}. Move it. {NO_LABELS}")
     return {name: index(class_folder(f) or f.rpartition("/")[2], "folder") for name, f in folders.items()}
 
 
@@ -45,4 +52,6 @@ def check_labels(labels: Sequence[int], answers: Sequence[int], origin: str) -> 
         if shifts[shift] >= max(4, 0.5 * len(labels), 5 * shifts[0]) and len(set(labels)) > 2:
             raise InputError(f"{right} The labels look off by one, too {way}.")
     if len(labels) >= ENOUGH_TO_JUDGE and shifts[0] < 0.05 * len(labels):
-        raise InputError(f"{right} The labels likely belong to another model, or its preprocessing is wrong.")
+        raise InputError(
+            f"{right} The labels likely belong to another model, or its preprocessing is wrong.\n{NO_LABELS}"
+        )
