@@ -1,5 +1,6 @@
 """Parses options, draws progress, and calls one function. The only layer that prints."""
 
+import io
 import signal
 import sys
 
@@ -25,6 +26,8 @@ app.command("print")(patches.print_sheet)
 def main() -> None:
     # torchrun and job schedulers end a run with SIGTERM, which then saves what Ctrl-C saves.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not cost the result
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="gpatch")
     except InputError as error:

@@ -91,6 +91,8 @@ def _spellings(names: Sequence[str]) -> dict[str, str]:
 
 def _label_column(above: list[list[str]], body: list[list[str]], photo_column: int, path: Path) -> int:
     filled = {i for row in body for i, cell in enumerate(row) if cell} - {photo_column}
+    if not filled:
+        raise InputError(f"{path} names the photos, but has no labels beside them.")
     if len(filled) == 1:
         return filled.pop()
     for row in above:
