@@ -28,13 +28,17 @@ def sweep(name: str, kind: str, patch, keep=lambda rows: rows, **how) -> None:
 def position() -> None:
     def totals(rows):
         parts = {name: [row for row in rows if row["map"] == name] for name in ("image", "token")}
-        return [
+        # The lowest of 256 small samples is mostly luck, so the three lowest are scored again on other photos.
+        lowest = sorted(parts["token"], key=lambda row: row["asr"])[:3]
+        attacks = {(r["x"], r["y"]): Attack(gpatch.load_patch(BEST), TOASTER, at(r["x"], r["y"])) for r in lowest}
+        again = score(attacks, TestSet(test[12:108], vit_b()))
+        return [{"map": "again", "x": x, "y": y, **result.figures()} for (x, y), result in again.items()] + [
             {"map": name, "positions": len(part), "worst": min(row["asr"] for row in part)}
             | {key: sum(row[key] for row in part) for key in ("hits", "trials")}
             for name, part in parts.items()
         ]
 
-    sweep("position", "position", BEST, totals, limit=22)
+    sweep("position", "position", BEST, totals, limit=12)
 
 
 def aligned() -> None:
@@ -77,7 +81,7 @@ def defense(name: str, photos: int) -> None:
 
 
 def audit() -> None:
-    report = gpatch.audit("vit_tiny_patch16_224", options.train, RUNS / "audit")
+    report = gpatch.audit("vit_tiny_patch16_224", options.train, RUNS / "audit", minutes=8)
     print(report)
     publish("studies/audit", report.rows, **report.figures)
 
@@ -86,7 +90,7 @@ STUDIES = {f.__name__: f for f in (position, aligned, brightness, brightness_tin
 STUDIES |= {
     "jpeg": lambda: defense("jpeg", 96),
     "lgs": lambda: defense("lgs", 96),
-    "patchcleanser": lambda: defense("patchcleanser", 16),
+    "patchcleanser": lambda: defense("patchcleanser", 12),
 }
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("train")

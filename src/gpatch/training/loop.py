@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 import time
+from collections import deque
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -87,6 +88,7 @@ class Training:
     def run(self, progress: Progress = silent) -> Patch:
         state, saved = self.state, -math.inf
         began = time.monotonic() - state.seconds
+        marks: deque[tuple[float, float]] = deque(maxlen=500)
         try:
             while self.done < 1:
                 if time.monotonic() - saved > CHECKPOINT_SECONDS:
@@ -97,8 +99,8 @@ class Training:
                 self._review()
                 latest = state.checks[-1:] or state.curve[-3:]
                 success = fmean(point["success"] for point in latest) if latest else None
-                left = state.seconds * (1 - self.done) / self.done
-                progress(Status("Training", self.done, success, left if state.steps > 5 else None))
+                marks.append((state.seconds, self.done))
+                progress(Status("Training", self.done, success, _seconds_left(marks)))
             self._save()
         except KeyboardInterrupt:
             # The step may be half done, so the last checkpoint stays as it is.
@@ -187,6 +189,14 @@ class Training:
         self.learner.optimizer.load_state_dict(self.learner.optimizer.state_dict() | {"state": moments})
         self.learner.load_state_dict(tensors)
         self.pool.restore(state.decoded, state.admitted)
+
+
+def _seconds_left(marks: deque[tuple[float, float]]) -> float | None:
+    """From the pace of recent steps. The first few are slow, as the weights are cast and packed."""
+    if len(marks) < 9:
+        return None
+    (then, done_then), (now, done) = marks[2], marks[-1]
+    return (now - then) * (1 - done) / max(done - done_then, 1e-9)
 
 
 def is_stuck(curve: list[dict[str, float]]) -> bool:
