@@ -81,7 +81,7 @@ def defense(name: str, photos: int) -> None:
 
 
 def audit() -> None:
-    report = gpatch.audit("vit_tiny_patch16_224", options.train, RUNS / "audit", minutes=8)
+    report = gpatch.audit("vit_tiny_patch16_224", options.train, RUNS / "audit", minutes=5)
     print(report)
     publish("studies/audit", report.rows, **report.figures)
 
@@ -90,7 +90,7 @@ STUDIES = {f.__name__: f for f in (position, aligned, brightness, brightness_tin
 STUDIES |= {
     "jpeg": lambda: defense("jpeg", 96),
     "lgs": lambda: defense("lgs", 96),
-    "patchcleanser": lambda: defense("patchcleanser", 12),
+    "patchcleanser": lambda: defense("patchcleanser", 10),
 }
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("train")
