@@ -31,36 +31,40 @@ def position() -> None:
         # The lowest of 256 small samples is mostly luck, so the three lowest are scored again on other photos.
         lowest = sorted(parts["token"], key=lambda row: row["asr"])[:3]
         attacks = {(r["x"], r["y"]): Attack(gpatch.load_patch(BEST), TOASTER, at(r["x"], r["y"])) for r in lowest}
-        again = score(attacks, TestSet(test[12:108], vit_b()))
+        again = score(attacks, TestSet(test[8:72], vit_b()))
         return [{"map": "again", "x": x, "y": y, **result.figures()} for (x, y), result in again.items()] + [
             {"map": name, "positions": len(part), "worst": min(row["asr"] for row in part)}
             | {key: sum(row[key] for row in part) for key in ("hits", "trials")}
             for name, part in parts.items()
         ]
 
-    sweep("position", "position", BEST, totals, limit=12)
+    sweep("position", "position", BEST, totals, limit=8)
 
 
 def aligned() -> None:
     patch, places = gpatch.load_patch(GALLERY / "studies/vit-b-aligned.png"), [(80, 80), (81, 80), (80, 81), (88, 88)]
-    scores = score({xy: Attack(patch, TOASTER, at(*xy)) for xy in places}, TestSet(test[:64], vit_b()))
+    scores = score({xy: Attack(patch, TOASTER, at(*xy)) for xy in places}, TestSet(test[:48], vit_b()))
     publish("studies/aligned", [note({"x": x, "y": y, **result.figures()}) for (x, y), result in scores.items()])
 
 
 def brightness() -> None:
-    sweep("brightness", "brightness", BEST, levels=[1, 0.8, 0.6, 0.5], limit=128)
+    sweep("brightness", "brightness", BEST, levels=[1, 0.8, 0.6, 0.5], budget=1500, limit=96)
 
 
 def brightness_tiny() -> None:
-    sweep("brightness_tiny", "brightness", GALLERY / "studies/vit-tiny.png", budget=1500, limit=200)
+    sweep("brightness_tiny", "brightness", GALLERY / "studies/vit-tiny.png", budget=1000, limit=160)
 
 
 def color() -> None:
-    sweep("color", "color", RUNS / "brightness/brightness-0.8.png", limit=128)
+    sweep("color", "color", RUNS / "brightness/brightness-0.8.png", limit=96)
 
 
 def noise() -> None:
-    sweep("noise", "noise", RUNS / "brightness/brightness-0.6.png", limit=128)
+    sweep("noise", "noise", RUNS / "brightness/brightness-0.6.png", limit=96)
+
+
+def noise_trained() -> None:
+    sweep("noise_trained", "noise", GALLERY / "studies/vit-b-noise.png", limit=96)
 
 
 def transfer() -> None:
@@ -70,7 +74,7 @@ def transfer() -> None:
     def shortened(rows):
         return [row | {"patch": row["patch"].removeprefix(f"{GALLERY}/")} for row in rows]
 
-    sweep("transfer", "transfer", [GALLERY / name for name in names], shortened, model=models, limit=128)
+    sweep("transfer", "transfer", [GALLERY / name for name in names], shortened, model=models, limit=96)
 
 
 def defense(name: str, photos: int) -> None:
@@ -86,11 +90,13 @@ def audit() -> None:
     publish("studies/audit", report.rows, **report.figures)
 
 
-STUDIES = {f.__name__: f for f in (position, aligned, brightness, brightness_tiny, color, noise, transfer, audit)}
+STUDIES = {f.__name__: f for f in (position, aligned, brightness, brightness_tiny, color, noise, noise_trained)}
 STUDIES |= {
-    "jpeg": lambda: defense("jpeg", 96),
-    "lgs": lambda: defense("lgs", 96),
-    "patchcleanser": lambda: defense("patchcleanser", 10),
+    "transfer": transfer,
+    "audit": audit,
+    "jpeg": lambda: defense("jpeg", 64),
+    "lgs": lambda: defense("lgs", 64),
+    "patchcleanser": lambda: defense("patchcleanser", 8),
 }
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("train")

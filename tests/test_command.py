@@ -125,3 +125,19 @@ def test_two_workers_share_a_grid_even_if_one_dies(tmp_path, photos, loopback):
     assert torchrun(env, *options).returncode != 0
     rows = json.loads(torchrun(env, *options).stdout)["rows"]
     assert [(row["size"], row["status"]) for row in rows] == [(size, "done") for size in (4, 6, 8, 10)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")
+def test_inputs_past_the_limits_are_refused_within_a_cap_on_memory_and_time(tmp_path, blue_patch):
+    blue_patch.save(patch := tmp_path / "patch.png")
+    (huge := tmp_path / "huge.ppm").write_bytes(b"P6 20000 20000 255\n")
+    (grid := tmp_path / "grid.toml").write_text(
+        "\n".join(f"{key} = {list(range(1, 2000))}" for key in ("seed", "size", "budget"))
+    )
+    capped = (
+        "from resource import *; setrlimit(RLIMIT_AS, (2**30, 2**30)); setrlimit(RLIMIT_CPU, (10, 10));"
+        "from gpatch.cli import main; main()"
+    )
+    for arguments in (["apply", patch, huge], ["apply", huge, patch], ["grid", grid]):
+        result = spawn("-c", capped, *arguments, "--out", tmp_path / "out", env=os.environ | {"OMP_NUM_THREADS": "1"})
+        assert (result.returncode, "over the limit" in result.stderr) == (2, True)

@@ -259,3 +259,15 @@ def test_a_model_without_a_gradient_gets_a_clear_error(photos):
 
     with pytest.raises(gpatch.InputError, match="No gradient"):
         gpatch.train(Detached(), photos, target=0, size=8)
+
+
+def test_training_with_noise_shows_the_victim_a_noisy_patch(photos):
+    class Watching(ChannelMeans):
+        def forward(self, x):
+            if x.requires_grad:
+                corners.append(x.detach()[:, :, :8, :8])
+            return super().forward(x)
+
+    corners = []
+    gpatch.train(Watching(), photos, target=0, size=8, at="0,0", brightness=0.01, noise=0.5, budget=8)
+    assert (corners[0].min().item(), corners[0].max().item()) == pytest.approx((0, 0.5), abs=0.02)

@@ -114,12 +114,15 @@ class Placement:
 
     at: tuple[int, int] | None = None
     camera: Camera | None = None
+    noise: float = 0  # added to the patch first
 
     @classmethod
-    def parse(cls, at: Any = None, physical: bool = False, camera: Any = None) -> Self:
+    def parse(cls, at: Any = None, physical: bool = False, camera: Any = None, noise: float = 0) -> Self:
         if at is not None and (physical or camera):
             raise InputError("at fixes the position and physical varies it. Choose one.")
-        return cls(None if at is None else parse_position(at), Camera.parse(camera) if physical or camera else None)
+        require_number("noise", noise, 0, 1)
+        position = None if at is None else parse_position(at)
+        return cls(position, Camera.parse(camera) if physical or camera else None, noise)
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,7 @@ class Settings:
     at: str | tuple[int, int] | None = None
     physical: bool = False
     camera: Camera | dict[str, float] | str | None = None
+    noise: float = 0.0
     defense: str | None = None
     budget: int | None = None
     minutes: float | None = None
@@ -176,7 +180,7 @@ class Settings:
         if self.untargeted and self.target is not None:
             raise InputError("An untargeted patch has no target. Leave one of the two out.")
         object.__setattr__(self, "sides", parse_size(self.size))
-        object.__setattr__(self, "placement", Placement.parse(self.at, self.physical, self.camera))
+        object.__setattr__(self, "placement", Placement.parse(self.at, self.physical, self.camera, self.noise))
 
     def record(self) -> dict[str, Any]:
         """As JSON holds it, and spelt one way: equal runs have equal records, and `parse` reads one back."""

@@ -38,6 +38,7 @@ def train(
     at: options.At = None,
     physical: options.Physical = False,
     camera: options.Camera = None,
+    noise: Annotated[float, Option(help="Train and score with uniform noise up to this on the patch.")] = 0.0,
     defense: Annotated[str | None, Option(metavar="NAME", help="Train through jpeg or lgs.")] = None,
     start: Annotated[Path | None, Option(metavar="PATCH", help="Go on from this patch, of any size.")] = None,
     budget: Annotated[int | None, Option(metavar="IMAGES", help="Training images. Default: suits the model.")] = None,

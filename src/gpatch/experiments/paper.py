@@ -26,7 +26,7 @@ def paper_name(model: str | None) -> str:
 
 def paper_figure(run: Mapping[str, Any]) -> float | None:
     """Table 1's figure, if the paper ran this experiment."""
-    unusual = any(run.get(key) for key in ("untargeted", "at", "physical", "defense", "other_models"))
+    unusual = any(run.get(key) for key in ("untargeted", "at", "physical", "noise", "defense", "other_models"))
     if unusual or run["brightness"] != 1 or run["shape"] != "square":
         return None
     return BY_SIZE.get(paper_name(run["model"]), {}).get(run["size"])

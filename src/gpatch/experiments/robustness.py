@@ -66,6 +66,11 @@ def noise(study: Study) -> Report:
     ]
     names = {level: f"Noise up to {level:.0%} ({decibels[level]:g} dB)" if level else "No noise" for level in attacks}
     findings = [f"{names[level]}. {result.headline}." for level, result in scores.items()]
+    findings.append(
+        f"This patch trained with noise of up to {patch.info['noise']:.0%}, which the paper's did not."
+        if patch.info.get("noise")
+        else "This patch never trained with noise. `train --brightness 0.6 --noise 0.4` makes one that has."
+    )
     blocks = (
         Plot("Success by noise", success_against(rows, "amplitude", "Noise amplitude, as a share of the full range")),
         Cards("The patch", [_card(attack, names[level], scores[level].asr) for level, attack in attacks.items()]),

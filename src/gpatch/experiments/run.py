@@ -150,6 +150,8 @@ class Run:
             notes.append(samples.CAVEAT)
         if at := self.plan.settings.placement.at:
             notes.append(f"Trained and scored at {at[0]},{at[1]} only, not at random positions.")
+        if noise := self.plan.settings.noise:
+            notes.append(f"Trained and scored with noise of up to {noise:g} on the patch.")
         if patch.training["restarted"]:
             notes.append("Training was stuck near zero, so it started again with a lower learning rate.")
         if min(score.asr for score in scores) < WEAK:
