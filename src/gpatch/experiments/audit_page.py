@@ -77,7 +77,7 @@ def audit_report(
     blocks = (
         Plot("Success against size", success_against(sizes, "size", "Side of the patch, in input pixels")),
         Cards(f"The patches for {undefended.target_name}", cards),
-        Table(f"Defences against a {size} px patch", defenses),
+        Table(f"Defences at {size} px", defenses),
         Text("How to read this", GLOSSARY),
     )
     return Report(f"Patch audit of {victim}", findings, everything, figures, blocks)
@@ -97,7 +97,7 @@ def _defense_row(name: str, plain: Score, adaptive: Score | None = None) -> dict
     return {
         "defense": name,
         "images": plain.images,
-        "asr": plain.asr,
+        **plain.figures(),
         "adaptive_asr": adaptive and adaptive.asr,
         "undefended_accuracy": plain.undefended_accuracy,
         "clean_accuracy": plain.clean_accuracy,
@@ -108,6 +108,7 @@ def _defense_row(name: str, plain: Score, adaptive: Score | None = None) -> dict
 
 def _defense_finding(row: dict[str, Any], undefended: float) -> str:
     buys = f"{DEFENSE_NAMES[row['defense']]} takes the patch's success from {undefended:.0%} to {row['asr']:.0%}"
+    buys += f" (95% interval {row['low']:.0%} to {row['high']:.0%}, from {row['trials']} trials)"
     if row["adaptive_asr"] is not None:
         buys += f"; an adaptive patch reaches {row['adaptive_asr']:.0%}"
     if row["certified_accuracy"] is not None:

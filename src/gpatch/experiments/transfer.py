@@ -36,7 +36,7 @@ def transfer(study: Study) -> Report:
     for trained, models in ((True, "models that a patch trained on"), (False, "models that it did not train on")):
         if rates := [row["asr"] for row in rows if row["trained_on"] is trained]:
             findings.append(f"Success on {models} runs from {min(rates):.1%} to {max(rates):.1%}.")
-    findings.append("The paper finds almost no transfer between models. `train` takes --model several times.")
+    findings.append("The paper finds almost no transfer between models. For more, train on several.")
     short = {row["model"]: Path(row["model"]).name.partition(".")[0] for row in rows}
     shown = [row | {"model": short[row["model"]]} for row in rows] if len({*short.values()}) == len(short) else rows
     blocks = (
