@@ -96,7 +96,7 @@ STUDIES |= {
     "audit": audit,
     "jpeg": lambda: defense("jpeg", 64),
     "lgs": lambda: defense("lgs", 64),
-    "patchcleanser": lambda: defense("patchcleanser", 8),
+    "patchcleanser": lambda: defense("patchcleanser", 16),
 }
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("train")
