@@ -54,4 +54,4 @@ for name, judge in (("plain loop", plain), ("gpatch", ours)):
     rows.append(note({"way": name, "seconds_per_photo": seconds, "certified": sum(c for _, c in verdicts[-1])}))
 if verdicts[0] != verdicts[1]:
     raise SystemExit(f"The two disagree: {verdicts}")
-publish("double-masking", rows, model=options.model, size=options.size, photos=len(images))
+publish(f"double-masking/{options.size}", rows, model=options.model, size=options.size, photos=len(images))
