@@ -26,7 +26,7 @@ def under(folder: str) -> dict[str, dict]:
 
 
 def percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.{2 if 0.9995 <= share < 1 else 1}f}"  # never rounded up to 100
+    return "" if share is None else f"{100 * share:.{2 if 0.9995 <= share < 1 else 1}f}"
 
 
 def rate(row: dict) -> str:
