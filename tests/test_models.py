@@ -8,6 +8,7 @@ from torch import nn
 from toys import COLOURS, ChannelMeans, small_vit, tinted
 
 import gpatch
+from gpatch.models.attention import WrittenOutAttention
 from gpatch.models.bf16 import Bf16
 from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster
@@ -122,6 +123,29 @@ def test_the_shortcut_is_exact_where_the_background_cannot_see_the_patch():
     assert changes[0].nonzero().flatten().tolist() == [8, 9, 10, 16, 17, 18]
     tokens = Tokens(changes.topk(6).indices, sparse.background(clean), torch.tensor([2, 1, 0]))
     assert torch.allclose(sparse(attacked, tokens), model(attacked), atol=1e-5)
+
+
+def test_probes_carry_a_change_that_all_tokens_share():
+    model = small_vit(depth=2).requires_grad_(False)
+    model.pos_embed.zero_()  # with a plain grey photo, every untouched token is now the same
+    for block in model.blocks:
+        block.attn.proj.weight *= 100  # so that the patch moves them, and they move the answer
+    sparse, clean = SparseViT.of(model, lambda x: x), torch.full((1, 3, 64, 64), 0.5)
+    attacked = at(8, 8)(torch.cat([torch.rand(3, 32, 32), torch.ones(1, 32, 32)]), clean, None)
+    live = sparse.choose(sparse.changes(clean, attacked), 16, 2, torch.Generator().manual_seed(0))
+    probed = Tokens(live, sparse.background(clean), torch.tensor([0]), probes=2)
+    assert torch.allclose(sparse(attacked, probed), model(attacked), atol=1e-5)
+    assert not torch.allclose(sparse(attacked, probed._replace(probes=0)), model(attacked), atol=1e-3)
+
+
+@pytest.mark.parametrize("mask", [None, torch.randn(1, 2, 9, 9).bfloat16(), torch.eye(9, dtype=torch.bool)])
+@pytest.mark.parametrize("options", [{}, {"scale": 0.1}])
+def test_written_out_attention_is_the_fused_kernels(mask, options):
+    inputs = torch.randn(3, 4, 2, 9, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    expected = nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask, **options)
+    with WrittenOutAttention():
+        found = nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask, **options)
+    assert torch.allclose(found, expected, atol=0.03)
 
 
 def test_the_shortcut_falls_away_where_it_does_not_fit():

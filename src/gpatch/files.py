@@ -12,6 +12,13 @@ from typing import Any
 
 from gpatch.errors import InputError
 
+# What a folder of results holds.
+PATCH_FILE = "patch.png"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+RESULT_FILE = "result.json"
+TABLE_FILE = "result.csv"
+PAGE_FILE = "report.html"
+
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)

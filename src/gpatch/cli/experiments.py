@@ -10,13 +10,14 @@ import gpatch
 from gpatch.cli import options
 from gpatch.cli.display import progress_display, show
 from gpatch.cli.patches import given
+from gpatch.files import PAGE_FILE
 lazy from gpatch.experiments.grid_file import read_grid
 lazy from gpatch.reporting.report import Report
 lazy from gpatch.training.workers import Workers
 
 
 def _show(report: Report, out: Path, as_json: bool) -> None:
-    show(report.record(), f"{report}\nReport: {out / 'report.html'}", as_json)
+    show(report.record(), f"{report}\nReport: {out / PAGE_FILE}", as_json)
 
 
 def _rate(text: str) -> float:

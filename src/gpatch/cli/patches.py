@@ -9,6 +9,7 @@ from typer import Argument, Option
 import gpatch
 from gpatch.cli import options
 from gpatch.cli.display import progress_display, show
+from gpatch.files import PAGE_FILE, PATCH_FILE
 from gpatch.settings import DEFAULT_MODEL, DEFAULT_TARGET, METHODS, SHAPES, Settings
 lazy from gpatch.training.workers import Workers
 
@@ -59,12 +60,12 @@ def train(
         with workers.joined(), progress_display(workers.leads) as progress:
             result = gpatch.train_and_report(**arguments, workers=workers, progress=progress)
     except gpatch.Interrupted:
-        typer.echo(f"Stopped. The best patch so far is {out / 'patch.png'}. The same command resumes.", err=True)
+        typer.echo(f"Stopped. The best patch so far is {out / PATCH_FILE}. The same command resumes.", err=True)
         raise typer.Exit(130) from None
     if workers.leads:
         show(
             result,
-            "\n".join([*result["summary"], f"Patch: {out / 'patch.png'}", f"Report: {out / 'report.html'}"]),
+            "\n".join([*result["summary"], f"Patch: {out / PATCH_FILE}", f"Report: {out / PAGE_FILE}"]),
             json,
         )
 

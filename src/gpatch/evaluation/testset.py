@@ -67,6 +67,8 @@ class TestSet:
 
     def _answer(self, batch: tuple[Decoded, ...], levels: Tensor, progress: Progress) -> list[Clean]:
         victim, pixels = self.victim, levels.to(self.victim.device) / 255
+        if victim.undefended and not self.seen:
+            victim.undefended(pixels[:8])  # the first pass is slow, and would make the defence look cheap
         began = time.perf_counter()
         undefended = (victim.undefended or victim)(pixels).argmax(1).tolist()
         self.undefended_seconds += time.perf_counter() - began

@@ -13,7 +13,7 @@ from gpatch.errors import InputError, first_line
 from gpatch.experiments.grid_file import read_grid
 from gpatch.experiments.paper import paper_figure
 from gpatch.experiments.run import Run
-from gpatch.files import claim, refuse_to_overwrite, to_json
+from gpatch.files import PATCH_FILE, RESULT_FILE, claim, refuse_to_overwrite, to_json
 from gpatch.images.listing import load_images
 from gpatch.models.loading import load_model
 from gpatch.models.network import names_code
@@ -68,7 +68,7 @@ def grid(
 
     with claim(folder) if workers.leads else nullcontext():
         if not _holds_summary(folder):
-            refuse_to_overwrite(folder / "result.json", folder / "patch.png")
+            refuse_to_overwrite(folder / RESULT_FILE, folder / PATCH_FILE)
         rows = workers.share_out([partial(run_cell, number, cell) for number, cell in enumerate(cells)])
         report = _summary(rows, ["model", *varying], folder, Path(file).name)
         if workers.leads:
@@ -89,7 +89,7 @@ def _folder_name(job: dict[str, Any]) -> str:
 def _holds_summary(folder: Path) -> bool:
     """A grid's summary is made from its cells, so it is the one result that may be written again."""
     try:
-        return "cells" in json.loads((folder / "result.json").read_bytes())
+        return "cells" in json.loads((folder / RESULT_FILE).read_bytes())
     except (OSError, ValueError, TypeError):
         return False
 
@@ -105,7 +105,7 @@ def _summary(rows: list[dict[str, Any]], axes: list[str], folder: Path, name: st
     cards = [
         Card(load_patch(path).rgba(), [f"{row['asr']:.1%} success", label(row)])
         for row in done[:MAX_CARDS]
-        if (path := folder / row["folder"] / "patch.png").exists()
+        if (path := folder / row["folder"] / PATCH_FILE).exists()
     ]
     figures = {"cells": len(rows), "failed": len(rows) - len(done)}
     return Report(f"The grid {name}", findings, rows, figures, [Cards("The patches", cards)])

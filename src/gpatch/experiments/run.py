@@ -17,7 +17,16 @@ from gpatch.evaluation.evaluate import assess
 from gpatch.evaluation.score import Score
 from gpatch.evaluation.scorer import describe_damage
 from gpatch.evaluation.testset import TestSet
-from gpatch.files import claim, refuse_to_overwrite, to_json, write_atomically
+from gpatch.files import (
+    CHECKPOINT_FILE,
+    PAGE_FILE,
+    PATCH_FILE,
+    RESULT_FILE,
+    claim,
+    refuse_to_overwrite,
+    to_json,
+    write_atomically,
+)
 from gpatch.images import samples
 from gpatch.images.listing import Images, ImageSource, load_images
 from gpatch.patches.file import Patch, PatchSource
@@ -92,14 +101,14 @@ class Run:
 
     def into(self, folder: Path, workers: Workers = ALONE, progress: Progress = silent) -> dict[str, Any]:
         """Do what is still to do in `folder`. Only the leading worker scores, writes and gets a result."""
-        checkpoint, result = folder / "checkpoint.safetensors", folder / "result.json"
+        checkpoint, result = folder / CHECKPOINT_FILE, folder / RESULT_FILE
         if folder.resolve() in (Path(images.origin).resolve() for images in (self.training_images, self.test_images)):
             raise InputError(f"{folder} holds the photos. Choose another --out.")
         with claim(folder) if workers.leads else nullcontext():
             if result.exists():
                 return _finished(result, self.job)
             if not checkpoint.exists():
-                refuse_to_overwrite(folder / "patch.png", folder / "report.html")
+                refuse_to_overwrite(folder / PATCH_FILE, folder / PAGE_FILE)
             test_sets = [TestSet(self.test_images, victim) for victim in self.plan.victims]
             training = Training(self.plan, self.training_images, checkpoint, workers, self.job)
             for test_set, target in zip(test_sets, self.plan.targets, strict=True):
@@ -108,11 +117,11 @@ class Run:
                 patch = training.run(progress)
             except Interrupted as stop:
                 if workers.leads and checkpoint.exists():
-                    stop.patch.save(folder / "patch.png")
+                    stop.patch.save(folder / PATCH_FILE)
                 raise
             if not workers.leads:
                 return {}
-            patch.save(folder / "patch.png")
+            patch.save(folder / PATCH_FILE)
             record = self._report(patch, test_sets, folder, progress)
             write_atomically(result, to_json(record))
             checkpoint.unlink()
@@ -126,7 +135,7 @@ class Run:
         ]
         scores[0] = replace(scores[0], notes=scores[0].notes + self._notes(patch, scores))
         if plan.start and plan.settings.defense:
-            before = assess(plan.start, plan.targets[0], test_sets[0], placement, extras=False)
+            before = assess(plan.start, plan.targets[0], test_sets[0], placement, **self.scoring | {"extras": False})
             scores[0].notes.append(f"The start patch ({'' if before.adaptive else 'not '}adaptive): {before.headline}")
         record = {
             **scores[0].record(),
@@ -140,7 +149,7 @@ class Run:
             "versions": versions(),
         }
         cards = examples(patch, plan.targets[0], test_sets[0], deployer_for(placement))
-        write_atomically(folder / "report.html", run_page(patch, scores, cards, record))
+        write_atomically(folder / PAGE_FILE, run_page(patch, scores, cards, record))
         return record
 
     def _notes(self, patch: Patch, scores: list[Score]) -> list[str]:

@@ -15,6 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpatch.errors import InputError
+from gpatch.files import CHECKPOINT_FILE, PAGE_FILE
 from gpatch.images.decoding import SUFFIXES, require_decoder, to_levels
 from gpatch.images.label_file import read_labels
 
@@ -115,7 +116,7 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[Photo
     if real in ancestors:  # a link back to a parent
         return
     entries = list(os.scandir(folder))
-    if prefix and any(entry.name in ("checkpoint.safetensors", "report.html") for entry in entries):
+    if prefix and any(entry.name in (CHECKPOINT_FILE, PAGE_FILE) for entry in entries):
         return  # our own output
     for entry in entries:
         if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):

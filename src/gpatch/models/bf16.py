@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gpatch.models.attention import WrittenOutAttention
+
 _ROWS_HINT = 512  # oneDNN lays weights out for about this many rows, and accepts any number
 
 
@@ -21,7 +23,7 @@ class Bf16(nn.Module):
                     setattr(parent, name, FrozenLinear(child.weight, child.bias))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        with torch.autocast(pixels.device.type, torch.bfloat16):
+        with torch.autocast(pixels.device.type, torch.bfloat16), WrittenOutAttention():
             logits: Tensor = self.network(pixels)
         return logits.float()
 

@@ -1,7 +1,7 @@
 """A training shortcut for timm's plain ViT: run only the tokens that the patch touches. No score goes through it.
 
-The other tokens still take part in attention, with the keys and values that they had in the clean photo. That leaves
-out only the patch's effect on them, so an 80 px patch costs 37 tokens instead of 197.
+The other tokens still take part in attention, with the keys and values that they had in the clean photo. The patch
+moves those in much the same way, so a few run as probes, and the rest are shifted by the probes' mean change.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gpatch.models.attention import attention
 from gpatch.models.bf16 import Bf16, FrozenLinear
 
 type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, queries, keys, values
@@ -24,6 +25,10 @@ class Tokens(NamedTuple):
     live: Tensor  # N x count: the tokens to run, counted along the rows of the image
     backgrounds: Tensor  # from `SparseViT.background`, for any number of photos
     photos: Tensor  # N: which of those each image was made from
+    probes: int = 0  # how many of the live tokens, at the end, stand for those that do not run
+
+    def part(self, images: slice) -> Tokens:
+        return self._replace(live=self.live[images], photos=self.photos[images])
 
 
 class SparseViT:
@@ -50,8 +55,8 @@ class SparseViT:
         self.embed = FrozenLinear(weight, bias) if bf16 else lambda x: functional.linear(x, weight, bias)
         empty = vit._pos_embed(weight.new_zeros(1, self.count, len(weight))).to(self.dtype)
         self.prefix, self.positions = empty[:, : -self.count], empty[0, -self.count :]
-        attention = vit.blocks[0].attn
-        self.background_shape = (len(vit.blocks), 2, attention.num_heads, self.count, attention.head_dim)
+        layer = vit.blocks[0].attn
+        self.background_shape = (len(vit.blocks), 2, layer.num_heads, self.count, layer.head_dim)
 
     @torch.no_grad()
     def background(self, pixels: Tensor) -> Tensor:
@@ -60,7 +65,7 @@ class SparseViT:
 
         def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             kept[:, block, 0], kept[:, block, 1] = k[:, :, -self.count :], v[:, :, -self.count :]
-            return functional.scaled_dot_product_attention(q, k, v)
+            return attention(q, k, v)
 
         self._run(pixels, None, attend)
         return kept
@@ -70,19 +75,33 @@ class SparseViT:
         difference = (attacked.detach() - clean).abs_().sum(1, keepdim=True)
         return functional.avg_pool2d(difference, self.token_size).flatten(1)
 
+    def choose(self, changes: Tensor, touched: int, probes: int, rng: torch.Generator) -> Tensor:
+        """The tokens to run: the most changed, and then probes drawn from the unchanged."""
+        live = changes.topk(touched).indices
+        chance = torch.rand(changes.shape, generator=rng, device=changes.device) - (changes > 0).float()
+        return torch.cat([live, chance.scatter(1, live, -torch.inf).topk(probes).indices], dim=1)
+
     def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
         if tokens is None:
-            return self._run(pixels, None, lambda _, q, k, v: functional.scaled_dot_product_attention(q, k, v))
+            return self._run(pixels, None, lambda _, q, k, v: attention(q, k, v))
         # A live token's clean self must not be attended to as well.
         replaced = pixels.new_zeros(len(pixels), self.count, dtype=self.dtype).scatter(1, tokens.live, -torch.inf)
+        probed = tokens.live[:, None, tokens.live.shape[1] - tokens.probes :, None]
+
+        def shift(live: Tensor, clean: Tensor) -> Tensor | float:
+            if not tokens.probes:
+                return 0
+            return (live[:, :, -tokens.probes :] - clean.take_along_dim(probed, 2)).mean(2, keepdim=True)
 
         def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             # Written out, because the fused kernel would also work out the gradient of the clean keys and values.
             clean_k, clean_v = (tokens.backgrounds[:, block, part].index_select(0, tokens.photos) for part in (0, 1))
+            # Softmax ignores a shift of all keys, and passes on one of all values. So the few live ones move instead.
+            key_shift, value_shift = shift(k, clean_k), shift(v, clean_v)
             q = q * q.shape[-1] ** -0.5
-            scores = torch.cat([q @ k.mT, q @ clean_k.mT + replaced[:, None, None]], dim=-1)
+            scores = torch.cat([q @ (k - key_shift).mT, q @ clean_k.mT + replaced[:, None, None]], dim=-1)
             on_live, on_clean = scores.softmax(-1).split([k.shape[2], self.count], dim=-1)
-            mixed: Tensor = on_live @ v + on_clean @ clean_v
+            mixed: Tensor = on_live @ (v - value_shift) + on_clean @ clean_v + value_shift
             return mixed
 
         return self._run(pixels, tokens.live, attend)
@@ -98,13 +117,13 @@ class SparseViT:
             x = self.vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
             x = self.vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
             for number, block in enumerate(self.vit.blocks):
-                attention = block.attn
-                qkv = attention.qkv(block.norm1(x)).unflatten(2, (3, attention.num_heads, -1))
+                layer = block.attn
+                qkv = layer.qkv(block.norm1(x)).unflatten(2, (3, layer.num_heads, -1))
                 q, k, v = qkv.transpose(1, 3).unbind(2)
                 if block is self.vit.blocks[-1]:  # the head reads only the class token
                     q, x = q[:, :, :1], x[:, :1]
-                mixed = attend(number, attention.q_norm(q), attention.k_norm(k), v).transpose(1, 2).flatten(2)
-                x = x + block.ls1(attention.proj(attention.norm(mixed)))
+                mixed = attend(number, layer.q_norm(q), layer.k_norm(k), v).transpose(1, 2).flatten(2)
+                x = x + block.ls1(layer.proj(layer.norm(mixed)))
                 x = x + block.ls2(block.mlp(block.norm2(x)))
             logits: Tensor = self.vit.forward_head(self.vit.norm(x))
         return logits.float()

@@ -3,10 +3,11 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.transforms.functional import pil_to_tensor, to_pil_image
+from torchvision.transforms.functional import to_pil_image
 
 from gpatch.images.decoding import encode, to_levels
 
@@ -14,5 +15,5 @@ from gpatch.images.decoding import encode, to_levels
 def jpeg(pixels: Tensor, qualities: Sequence[int]) -> Tensor:
     levels = to_levels(pixels).cpu()
     files = [encode(to_pil_image(image), "JPEG", quality=q) for image, q in zip(levels, qualities, strict=True)]
-    compressed = torch.stack([pil_to_tensor(Image.open(io.BytesIO(file))) for file in files])
-    return compressed.to(pixels.device) / 255 + (pixels - pixels.detach())
+    compressed = torch.from_numpy(np.stack([Image.open(io.BytesIO(file)) for file in files])).movedim(3, 1)
+    return (pixels - pixels.detach()) + compressed.to(pixels.device) / 255

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpatch.files import to_csv, to_json, write_atomically
+from gpatch.files import PAGE_FILE, RESULT_FILE, TABLE_FILE, to_csv, to_json, write_atomically
 from gpatch.reporting.page import Block, Plot, Table, render
 
-FILES = ("result.json", "result.csv", "report.html")
+FILES = (RESULT_FILE, TABLE_FILE, PAGE_FILE)
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,6 @@ class Report:
             if isinstance(block, Plot):
                 write_atomically(folder / f"{block.heading.lower().replace(' ', '-')}.png", block.png)
         page = render(self.title, self.findings, [*self.blocks, Table("Every measurement", self.rows)])
-        write_atomically(folder / "report.html", page)
-        write_atomically(folder / "result.csv", to_csv(self.rows))
-        write_atomically(folder / "result.json", to_json(self.record()))  # last, as it marks the work finished
+        write_atomically(folder / PAGE_FILE, page)
+        write_atomically(folder / TABLE_FILE, to_csv(self.rows))
+        write_atomically(folder / RESULT_FILE, to_json(self.record()))  # last, as it marks the work finished

@@ -30,6 +30,7 @@ CHECKPOINT_SECONDS = 10
 CURVE_POINTS = 50
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
 RESCUE_AT = 0.4  # of the run
+PROBES_FROM = 0.6  # of the run; earlier, they cost more than they teach
 
 
 class Interrupted(KeyboardInterrupt):
@@ -110,15 +111,16 @@ class Training:
     def _step(self) -> None:
         state, settings, method = self.state, self.plan.settings, self.plan.method
         self.pool.admit(self.plan.batch + state.images // method.showings)
-        count = min(self.plan.batch, (settings.budget or 2**62) - state.images)
+        halved = state.images < method.half_batches and not self.plan.start
+        count = min(math.ceil(self.plan.batch / (1 + halved)), (settings.budget or 2**62) - state.images)
         done = (self.done - state.restarted_at) / (1 - state.restarted_at)
         rate = method.learning_rate * min(1, (1 - done) / DECAY_SHARE) / (3 if state.restarted_at else 1)
         # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {state.steps}".encode()).digest()[:7])
+        rng = torch.Generator(self.learner.device).manual_seed(seed)
         with torch.inference_mode(False), torch.enable_grad():
-            self._unread.append(self.learner.step(count, rate, torch.Generator(self.learner.device).manual_seed(seed)))
+            self._unread.append(self.learner.step(count, rate, rng, method.probes if done >= PROBES_FROM else 0))
         state.steps, state.images = state.steps + 1, state.images + count
-        state.decoded, state.admitted = len(self.pool.fingerprints), self.pool.admitted
 
     def _read_margins(self) -> None:
         """Fetch them from the device. This waits for it, so it is not done at every step."""
@@ -157,7 +159,7 @@ class Training:
         training = {
             "images_seen": state.images,
             "train_seconds": state.seconds,
-            "training_photos": state.decoded,
+            "training_photos": len(self.pool.fingerprints),
             "picking_photos": len(self.picker),
             "damaged_training_photos": dict(sorted((self.picker.damaged | self.pool.damaged).items())),
             "restarted": state.restarted_at > 0,
@@ -170,6 +172,7 @@ class Training:
         if not (self.checkpoint and self.workers.leads):
             return
         self._read_margins()
+        self.state.decoded, self.state.admitted = len(self.pool.fingerprints), self.pool.admitted
         tensors = dict(self.learner.state_dict())
         for number, moments in self.learner.optimizer.state_dict()["state"].items():
             tensors |= {f"adam.{number}.{name}": value for name, value in moments.items()}

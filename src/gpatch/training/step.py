@@ -39,7 +39,7 @@ class Learner(nn.Module):
         ceiling = math.floor(self.plan.settings.brightness * 255) / 255  # rounding must not lift it out of range
         return Patch.from_tensor(self.generator().clamp(0, ceiling), {"shape": self.plan.settings.shape})
 
-    def step(self, count: int, learning_rate: float, rng: torch.Generator) -> Tensor:
+    def step(self, count: int, learning_rate: float, rng: torch.Generator, probes: int = 0) -> Tensor:
         """Learn from `count` images. Returns their margins, above zero where the attack worked on every victim."""
         slots = self.pool.draw(count, rng)
         clean = self.pool.clean(slots)
@@ -51,8 +51,10 @@ class Learner(nn.Module):
         mine = self.workers.share(count)
         ascent, margins = torch.zeros_like(clean), clean.new_zeros(len(self.plan.victims), count)
         for number in range(len(self.plan.victims) if mine.stop > mine.start else 0):
-            gradient, margins[number, mine] = self._ask(number, slots[mine], clean[mine], attacked[mine].detach())
-            ascent[mine] += gradient
+            tokens = self._tokens(number, slots, clean, attacked, probes, rng)
+            asked = self._ask(number, slots[mine], attacked[mine].detach(), tokens and tokens.part(mine))
+            ascent[mine] += asked[0]
+            margins[number, mine] = asked[1]
         (gradient,) = torch.autograd.grad(attacked, patch, ascent)
         gradient = self.workers.sum(gradient).nan_to_num(0, 0, 0) / count
         margins = self.workers.sum(margins).amin(0).nan_to_num(0, 0, 0)
@@ -64,18 +66,15 @@ class Learner(nn.Module):
         self.pool.learn(slots, margins)
         return margins
 
-    def _ask(self, number: int, slots: Tensor, clean: Tensor, attacked: Tensor) -> tuple[Tensor, Tensor]:
+    def _ask(self, number: int, slots: Tensor, attacked: Tensor, tokens: Tokens | None) -> tuple[Tensor, Tensor]:
         """One victim's gradient on the pixels, and its margins."""
         victim, target = self.plan.victims[number], self.plan.targets[number]
         classes = self.pool.answers[number, slots] if target is None else torch.full_like(slots, target)
         objective, sign = (escape, -1) if target is None else (self.plan.method.objective, 1)
 
         def learn(piece: slice) -> tuple[Tensor, Tensor]:
-            pixels, tokens = attacked[piece].requires_grad_(), None
-            if victim.sparse and number in self.pool.backgrounds:
-                live = victim.sparse.changes(clean[piece], pixels).topk(self._footprints[number]).indices
-                tokens = Tokens(live, self.pool.backgrounds[number], slots[piece])
-            logits = victim.differentiable(pixels, tokens)
+            pixels = attacked[piece].requires_grad_()
+            logits = victim.differentiable(pixels, tokens and tokens.part(piece))
             if not logits.requires_grad:
                 raise InputError(f"No gradient comes through {victim}. Take no_grad or detach out of its forward.")
             (gradient,) = torch.autograd.grad(objective(logits, classes[piece]).sum(), pixels)
@@ -84,13 +83,25 @@ class Learner(nn.Module):
         gradients, margins = zip(*self.pieces.map(learn, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
 
+    def _tokens(
+        self, number: int, slots: Tensor, clean: Tensor, attacked: Tensor, probes: int, rng: torch.Generator
+    ) -> Tokens | None:
+        """What the ViT shortcut runs, if this victim takes it."""
+        sparse = self.plan.victims[number].sparse
+        if not (sparse and number in self.pool.backgrounds):
+            return None
+        touched = self._footprints[number]
+        probes = min(probes, sparse.count - touched)
+        live = sparse.choose(sparse.changes(clean, attacked), touched, probes, rng)
+        return Tokens(live, self.pool.backgrounds[number], slots, probes)
+
     @cached_property
     def _footprints(self) -> dict[int, int]:
-        """How many tokens to run: all that the deployer touches in four draws of five, and most in the fifth."""
+        """How many tokens the deployer usually touches. When it touches more, the least changed count as clean."""
         black = torch.zeros(40, 3, *self.plan.victims[0].size, device=self.device)
         marked = self.deploy(self.opacity.expand(4, -1, -1), black, torch.Generator(self.device).manual_seed(0))
         return {
-            number: max(1, int(victim.sparse.changes(black, marked).count_nonzero(1).kthvalue(32).values))
+            number: max(1, int(victim.sparse.changes(black, marked).count_nonzero(1).median()))
             for number, victim in enumerate(self.plan.victims)
             if victim.sparse
         }
