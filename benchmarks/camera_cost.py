@@ -22,19 +22,22 @@ options = parser.parse_args()
 victim, images = gpatch.load_model(options.model), gpatch.load_images(options.photos)[:8]
 
 
-def step_seconds(method: str, physical: bool) -> float:
-    training = Training(Plan.make(victim, Settings(method=method, physical=physical)), images)
-    training.pool.admit(8)
-    rng, times = torch.Generator(victim.device), []
-    for _ in range(6):
-        began = time.perf_counter()
-        training.learner.step(8, 0.01, rng).tolist()
-        times.append(time.perf_counter() - began)
-    return median(times[1:])
+def step_seconds(method: str, steps: int) -> dict:
+    """The two kinds of step take turns, so that both meet the same changes in the machine's speed."""
+    kinds = {"plain_seconds": False, "camera_seconds": True}
+    runs = {kind: Training(Plan.make(victim, Settings(method=method, physical=kinds[kind])), images) for kind in kinds}
+    rng, times = torch.Generator(victim.device), {kind: [] for kind in kinds}
+    for _ in range(1 + steps):
+        for kind, run in runs.items():
+            run.pool.admit(8)
+            began = time.perf_counter()
+            run.learner.step(run.plan.batch, 0.01, rng).tolist()
+            times[kind].append(time.perf_counter() - began)
+    return {"batch": run.plan.batch} | {kind: median(times[kind][1:]) for kind in kinds}
 
 
 rows = [
-    note({"step": name, "plain_seconds": step_seconds(method, False), "camera_seconds": step_seconds(method, True)})
-    for name, method in (("every token", "pixels"), ("default", "pyramid"))
+    note({"step": name, **step_seconds(method, steps)})
+    for name, method, steps in (("every token", "pixels", 7), ("default", "pyramid", 31))
 ]
 publish("camera-cost", rows, model=options.model)

@@ -1,26 +1,28 @@
 """Every command and its Python call, on small and large inputs, beside the bare model; and how they scale.
 
-python benchmarks/interfaces.py PHOTOS
+python benchmarks/interfaces.py TEST_PHOTOS
 
 Python calls are timed with the model loaded. Commands include starting Python and loading it.
 """
 
 import argparse
-import os
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from itertools import count, cycle, islice
 from pathlib import Path
+from statistics import fmean
 
 import timm
 import torch
-from common import note, publish
+from common import ROOT, note, publish
 from PIL import Image
 
 import gpatch
 from gpatch.models.devices import bf16_is_faster
+from gpatch.progress import silent
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("photos")
@@ -49,73 +51,98 @@ def timed(work) -> float:
     return time.perf_counter() - began
 
 
-def command(*arguments, status=0) -> dict:
-    began = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    _, ended, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "gpatch", *map(str, arguments)], **quiet).pid, 0)
-    if os.waitstatus_to_exitcode(ended) != status:
-        raise SystemExit(f"gpatch {arguments} ended with status {os.waitstatus_to_exitcode(ended)}")
-    return {"command_seconds": time.perf_counter() - began, "peak_gb": usage.ru_maxrss / 1e6}
+# A child's peak memory starts from its parent's, so a small process in between starts each command and measures it.
+STOPWATCH = """
+import json, resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+print(json.dumps({"command_seconds": time.perf_counter() - began, "peak_gb": peak}))
+"""
 
 
-@torch.inference_mode()
-def bare_seconds_a_pass() -> float:
+def command(*arguments) -> dict:
+    words = [sys.executable, "-c", STOPWATCH, sys.executable, "-m", "gpatch", *map(str, arguments)]
+    return json.loads(subprocess.check_output(words))
+
+
+class Bare:
     """timm's own model on ready tensors, in bf16 where that is faster."""
-    dtype = torch.bfloat16 if bf16_is_faster(victim.device) else torch.float32
-    network = timm.create_model(victim.name, pretrained=True).eval().to(victim.device, dtype)
-    batch = torch.rand(8, 3, *victim.size, device=victim.device, dtype=dtype)
-    network(batch)
-    return timed(lambda: [network(batch).argmax(1).tolist() for _ in range(20)]) / 160
+
+    def __init__(self, victim) -> None:
+        dtype = torch.bfloat16 if bf16_is_faster(victim.device) else torch.float32
+        self.network = timm.create_model(victim.name, pretrained=True).eval().to(victim.device, dtype)
+        self.batch, self.times = torch.rand(8, 3, *victim.size, device=victim.device, dtype=dtype), []
+        self.sample()
+
+    @torch.inference_mode()
+    def sample(self, *_) -> None:
+        self.times.append(timed(lambda: self.network(self.batch).argmax(1).tolist()))
 
 
-def measure(job: str, arguments: list, call=None, passes: int = 0) -> None:
-    row = {"job": job, **command(*arguments), "python_seconds": call and timed(call)}
-    rows.append(note(row | {"bare_model_seconds": passes * bare_seconds_a_pass() if passes else None}))
+def measure(job: str, arguments: list, call=None, passes: int = 0, bare: Bare | None = None) -> None:
+    """A machine's speed drifts, so the bare model is timed around the call and, as its `progress`, all through it."""
+    row, bare = {"job": job, **command(*arguments)}, bare or small_bare
+    bare.times = []
+    seconds = call and timed(lambda: (bare.sample(), call(bare.sample), bare.sample()) if passes else call(silent))
+    row["python_seconds"] = call and seconds - sum(bare.times)
+    rows.append(note(row | {"bare_model_seconds": passes * fmean(bare.times) / 8 if passes else None}))
+
+
+def sweep(name: str, patch: Path, victim, total: int, bare: Bare) -> None:
+    folder = linked(sources, total)
+
+    def call(progress):
+        gpatch.sweep("noise", patch, folder, fresh(), model=victim, progress=progress)
+
+    measure(name, ["sweep", "noise", patch, "--images", folder, "--out", fresh()], call, 6 * total, bare)
 
 
 rows: list[dict] = []
-patch, model = scratch / "patch.png", ["--model", options.model]
+patch, model, small_bare = scratch / "patch.png", ["--model", options.model], Bare(victim)
 gpatch.train(victim, budget=8, brightness=0.6).save(patch)
 Image.open(sources[0]).resize((8000, 6000)).save(huge := scratch / "huge.jpg", quality=90)
 few, phone = linked(sources, 32), linked([huge], 4)
 
 measure("--help", ["--help"])
 for name, file in (("256 px", sources[0]), ("48 megapixels", huge)):
-    measure(f"apply, {name}", ["apply", patch, file, "--out", fresh()], lambda f=file: gpatch.apply(patch, f, fresh()))
-measure(
-    "print", ["print", patch, "--width", "8cm", "--out", fresh()], lambda: gpatch.print_sheet(patch, "8cm", fresh())
-)
-measure("classes", ["classes", "toast", *model], lambda: gpatch.classes("toast", victim))
-measure("predict, 32 photos", ["predict", few, *model], lambda: gpatch.predict(few, victim), 32)
+    arguments = ["apply", patch, file, "--out", fresh()]
+    measure(f"apply, {name}", arguments, lambda _, f=file: gpatch.apply(patch, f, fresh()))
+arguments = ["print", patch, "--width", "8cm", "--out", fresh()]
+measure("print", arguments, lambda _: gpatch.print_sheet(patch, "8cm", fresh()))
+measure("classes", ["classes", "toast", *model], lambda _: gpatch.classes("toast", victim))
+measure("predict, 32 photos", ["predict", few, *model], lambda _: gpatch.predict(few, victim), 32)
 for name, folder, total in (("32 photos", few, 32), ("4 of 48 megapixels", phone, 4)):
     arguments = ["photos", patch, folder, "--out", fresh()]
-    measure(f"photos, {name}", arguments, lambda f=folder: gpatch.score_photos(patch, f, fresh(), model=victim), total)
-folder = linked(sources, 256)
-arguments = ["sweep", "noise", patch, "--images", folder, "--out", fresh()]
+    measure(
+        f"photos, {name}", arguments, lambda _, f=folder: gpatch.score_photos(patch, f, fresh(), model=victim), total
+    )
+sweep("sweep noise, 128 photos", patch, victim, 128, small_bare)
+large = gpatch.load_model()
+sweep("sweep noise, 32 photos, ViT-B/16", ROOT / "gallery" / "studies" / "vit-b-noise.png", large, 32, Bare(large))
+folder = linked(sources, 1000)
 measure(
-    "sweep noise, 256 photos", arguments, lambda: gpatch.sweep("noise", patch, folder, fresh(), model=victim), 6 * 256
+    "evaluate, 1,000 photos",
+    ["evaluate", patch, "--images", folder, "--no-extras"],
+    lambda progress: gpatch.evaluate(patch, victim, folder, extras=False, progress=progress),
+    2000,
+)
+# A real model's time would hide any of our own that grew faster than the photos.
+(code := scratch / "free.py").write_text(
+    "from torch import nn\nbuild = lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())"
 )
 for total in (1000, 10_000):
-    folder = linked(sources, total)
-    call = (lambda f=folder: gpatch.evaluate(patch, victim, f, extras=False)) if total == 1000 else None
-    measure(f"evaluate, {total:,} photos", ["evaluate", patch, "--images", folder, "--no-extras"], call, 2 * total)
+    arguments = ["evaluate", patch, "--images", linked(sources, total), "--model", f"{code}:build", "--target", 2]
+    measure(f"evaluate, {total:,} photos, a model that costs nothing", [*arguments, "--no-extras"])
 for total in (100, 100_000):
     folder = linked(sources, total)
-    arguments = [
-        "train",
-        *model,
-        "--images",
-        folder,
-        "--test-images",
-        few,
-        "--budget",
-        8,
-        "--no-extras",
-        "--out",
-        fresh(),
-    ]
-    measure(f"train one step, {total:,} photos", arguments, lambda f=folder: gpatch.train(victim, f, budget=8))
+    arguments = ["train", *model, "--images", folder, "--test-images", few, "--budget", 8, "--no-extras"]
+    measure(
+        f"train one step, {total:,} photos",
+        [*arguments, "--out", fresh()],
+        lambda _, f=folder: gpatch.train(victim, f, budget=8),
+    )
 (scratch / "grid.toml").write_text(f"model = {options.model!r}\nsize = [48, 64]\nbudget = 64\nextras = false")
 arguments = ["grid", scratch / "grid.toml", "--out", fresh()]
-measure("grid, 2 cells of 64 images", arguments, lambda: gpatch.grid(scratch / "grid.toml", fresh()))
+measure("grid, 2 cells of 64 images", arguments, lambda _: gpatch.grid(scratch / "grid.toml", fresh()))
 publish("interfaces", rows, model=options.model)

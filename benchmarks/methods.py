@@ -4,6 +4,7 @@ python benchmarks/methods.py TRAIN_PHOTOS TEST_PHOTOS --model vit_tiny_patch16_2
 """
 
 import argparse
+from functools import cache
 
 from common import note, publish
 
@@ -20,15 +21,45 @@ parser.add_argument("--size", type=int, default=80)
 parser.add_argument("--minutes", type=float, default=0.5)
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--limit", type=int, default=200)
+parser.add_argument(
+    "--factors", nargs="+", type=float, default=[1 / 3, 1, 3], help="of each default rate, to tune over"
+)
+parser.add_argument("--long", type=float, help="minutes for one more run of the paper's generator")
 options = parser.parse_args()
 
-victim, training = gpatch.load_model(options.model), gpatch.load_images(options.train)
+victim, images = gpatch.load_model(options.model), gpatch.load_images(options.train)
+tuning, training = TestSet(images[:96], victim), images[96:]
 test = TestSet(gpatch.load_images(options.test)[: options.limit], victim)
-rows = []
-for method in METHODS:
-    for seed in range(options.seeds):
-        patch = gpatch.train(victim, training, method=method, size=options.size, minutes=options.minutes, seed=seed)
-        result = score({0: Attack(patch, patch.info["target"])}, test)[0]
-        row = {"method": method, "seed": seed, "images_seen": patch.training["images_seen"]}
-        rows.append(note(row | result.figures()))
-publish(f"methods/{options.model}", rows, model=options.model, size=options.size, minutes=options.minutes)
+gpatch.train(victim, training, size=options.size, budget=8)  # the first step is slow
+
+
+@cache
+def train(method: str, rate: float, seed: int, minutes: float) -> gpatch.Patch:
+    how = {"method": method, "learning_rate": rate, "seed": seed, "minutes": minutes}
+    return gpatch.train(victim, training, size=options.size, **how)
+
+
+def measure(photos: TestSet, method: str, rate: float, seed: int = 0, minutes: float = options.minutes) -> dict:
+    patch = train(method, rate, seed, minutes)
+    row = {
+        "method": method,
+        "rate": rate,
+        "seed": seed,
+        "minutes": minutes,
+        "images_seen": patch.training["images_seen"],
+    }
+    return note(row | score({0: Attack(patch, patch.info["target"])}, photos)[0].figures())
+
+
+rows, tried, best, long = [], [], {}, None
+for name, method in METHODS.items():
+    # Rates are compared on photos that neither train nor give a reported score.
+    rates = [factor * method.learning_rate for factor in options.factors]
+    trials = [measure(tuning, name, rate) for rate in rates] if len(rates) > 1 else []
+    best[name] = max(trials, key=lambda trial: trial["asr"])["rate"] if trials else rates[0]
+    tried += trials
+    rows += [measure(test, name, best[name], seed) for seed in range(options.seeds)]
+if options.long:
+    long = measure(test, "gpatch", best["gpatch"], minutes=options.long)
+about = {"model": options.model, "size": options.size, "minutes": options.minutes, "tuning": tried, "long": long}
+publish(f"methods/{options.model}", rows, **about)

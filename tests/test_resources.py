@@ -8,7 +8,6 @@ import torch
 from toys import ChannelMeans, small_vit
 
 import gpatch
-from gpatch.evaluation import testset
 from gpatch.settings import Settings
 from gpatch.training import pool
 from gpatch.training.loop import Training
@@ -65,8 +64,7 @@ def test_ten_times_the_steps_hold_no_more_memory(monkeypatch, photos):
     assert 0 < long < 1.05 * short
 
 
-def test_ten_times_the_photos_hold_no_more_than_the_cache(monkeypatch, tmp_path, photos, blue_patch):
-    monkeypatch.setattr(testset, "CACHE_BYTES", 64 * 3 * 32 * 32)
+def test_ten_times_the_photos_hold_no_more_memory(tmp_path, photos, blue_patch):
     victim, peaks = gpatch.load_model(ChannelMeans(), "cpu"), []
     for count in (160, 1600):
         (folder := tmp_path / f"copies{count}").mkdir()

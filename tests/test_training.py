@@ -1,6 +1,7 @@
 import inspect
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,11 @@ import torch
 from toys import ChannelMeans, small_vit
 
 import gpatch
+from gpatch import settings
 from gpatch.files import claim
 from gpatch.settings import Settings
 from gpatch.training import loop, picking, pool
+from gpatch.training.methods import METHODS
 from gpatch.training.plan import Plan
 
 
@@ -85,6 +88,18 @@ def test_a_start_is_carried_over_with_the_photos_it_saw(toy, photos, blue_patch)
     patch = gpatch.train(toy, photos, target="red", size=(8, 24), budget=4, start=blue_patch)
     assert pixels(patch).mean((0, 1)) == pytest.approx((0, 0, 255), abs=20)
     assert "abc" in patch.info["trained_on"]
+
+
+def test_only_a_new_patch_starts_with_half_batches(monkeypatch, toy, photos, blue_patch):
+    monkeypatch.setitem(METHODS, "pyramid", replace(METHODS["pyramid"], half_batches=8))
+    for start, expected in ((None, [4, 8, 16, 24]), (blue_patch, [8, 16, 24])):
+        seen = []
+        gpatch.train(toy, photos, target=0, size=8, budget=24, start=start, progress=seen.append)
+        assert [round(24 * status.done) for status in seen] == expected
+
+
+def test_the_command_offers_every_method():
+    assert tuple(METHODS) == settings.METHODS  # two lists, because --help must not import torch
 
 
 def test_a_gradient_holds_nothing_of_the_one_before(toy, photos):

@@ -54,7 +54,7 @@ def evaluate(
     victim = victim_for(patch, model, device)
     require_fit(patch.size, victim.size, placement.at, f"the input of {victim}")
     goal = target_for(patch, victim, target, untargeted)
-    test_set = TestSet(photos, defend(victim, defense, patch.size))
+    test_set = TestSet(photos, defend(victim, defense, patch.size), once=True)
     return assess(patch, goal, test_set, placement, positions=positions, extras=extras, seed=seed, progress=progress)
 
 

@@ -30,8 +30,9 @@ class Clean(NamedTuple):
 class TestSet:
     __test__ = False  # not pytest's
 
-    def __init__(self, images: Images, victim: Victim) -> None:
-        self.images, self.victim = images, victim
+    def __init__(self, images: Images, victim: Victim, *, once: bool = False) -> None:
+        """With `once`, the photos will be gone through only once, so their pixels are not kept."""
+        self.images, self.victim, self.cache_bytes = images, victim, 0 if once else CACHE_BYTES
         self.labels = class_indices(images, victim.classes)
         self.damaged: dict[str, str] = {}
         self.seen: list[Clean] = []
@@ -84,7 +85,7 @@ class TestSet:
             verdicts = [(answer, lambda: False) for answer in answers]
         self.defended_seconds += time.perf_counter() - began
 
-        room = (len(self.seen) + len(batch)) * levels[0].numel() <= CACHE_BYTES
+        room = (len(self.seen) + len(batch)) * levels[0].numel() <= self.cache_bytes
         for one, label, bare, (answer, certified) in zip(batch, labels, undefended, verdicts, strict=True):
             photo = one.photo._replace(source=one.pixels) if room else one.photo
             right = answer == label

@@ -71,17 +71,17 @@ def _victim(network: Network, device: torch.device) -> Victim:
         sparse = None
     pieces = Pieces(device)
 
+    def in_pieces(module: nn.Module, pixels: Tensor) -> Tensor:
+        return torch.cat(pieces.map(lambda piece: module(normalised(pixels[piece])), len(pixels)))
+
     @torch.no_grad()
     def logits(pixels: Tensor) -> Tensor:
-        return torch.cat(pieces.map(lambda piece: settled(normalised(pixels[piece])), len(pixels)))
-
-    def settled(inputs: Tensor) -> Tensor:
-        result: Tensor = fast(inputs)
+        result = in_pieces(fast, pixels)
         if fast is not exact:
             first, second = result.topk(2).values.T
             close = ~(first - second > CLOSE_CALL * result.abs().amax(1))
             if close.any():
-                result[close] = exact(inputs[close])
+                result[close] = in_pieces(exact, pixels[close])
         return result
 
     def differentiable(pixels: Tensor, tokens: Tokens | None) -> Tensor:

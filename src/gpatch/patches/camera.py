@@ -9,12 +9,13 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from gpatch.patches.deployers import Deployer
+from gpatch.patches.deployers import Deployer, cut, paste
 from gpatch.patches.jpeg import jpeg
 from gpatch.settings import Camera
 
 DISTANCE = 6  # from camera to sheet, in half sides of the patch
 DISPLAY_GAMMA = 2.2
+JPEG_BLOCK = 16
 
 
 def through_camera(
@@ -50,16 +51,27 @@ def through_camera(
             y + 2 * either_way(camera.bend) * x.clamp(-1, 1) ** 2,
         )
         side = max(patch.shape[-2:])
-        grid = torch.stack([x * side / sheet.shape[-1], y * side / sheet.shape[-2]], dim=-1)[:, 0]
-        colour, opacity = functional.grid_sample(sheet, grid, align_corners=False).split(3, dim=1)
+        grid = torch.cat([x * (side / sheet.shape[-1]), y * (side / sheet.shape[-2])], dim=1)
 
-        grain = draw(0, camera.noise) * torch.randn(photos.shape, generator=rng, device=photos.device)
-        scene = (colour + (1 - opacity) * photos + grain).clamp(0, 1)
-        # The codec runs on the host, so this is the one deployer that waits for the device.
+        # Only a window around the sheet is photographed. Its size and the codec both wait for the device.
+        on_sheet = grid.abs().amax(1) < 1 + 1 / min(sheet.shape[-2:])
+        (top, height), (left, width) = _span(on_sheet.any(2)), _span(on_sheet.any(1))
+        grid, behind = (cut(whole, top, left, (height, width)) for whole in (grid, photos))
+        colour, opacity = functional.grid_sample(sheet, grid.movedim(1, 3), align_corners=False).split(3, dim=1)
+        grain = draw(0, camera.noise) * torch.randn(behind.shape, generator=rng, device=photos.device)
+        scene = (colour + ((1 - opacity.detach()) * behind + grain)).clamp(0, 1)
         scene = jpeg(scene, draw(camera.quality, 100).round().int().flatten().tolist())
-        return torch.where(opacity > 0.01, scene, photos)
+        return paste(torch.cat([scene, (opacity > 0.01).float()], dim=1), photos, top, left)
 
     return deploy
+
+
+def _span(marked: Tensor) -> tuple[Tensor, int]:
+    """A start for each row, on the codec's blocks where there is room, and one length that holds every row's marks."""
+    length, marks = marked.shape[1], marked.byte()
+    start, stop = marks.argmax(1) // JPEG_BLOCK * JPEG_BLOCK, length - marks.flip(1).argmax(1)
+    span = min(length, math.ceil(int((stop - start).max()) / JPEG_BLOCK) * JPEG_BLOCK)
+    return start.clamp(max=length - span), span
 
 
 def _printed(colour: Tensor, black: Tensor, white: Tensor, fading: Tensor) -> Tensor:

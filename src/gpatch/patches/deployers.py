@@ -14,13 +14,21 @@ type Deployer = Callable[[Tensor, Tensor, Generator], Tensor]
 
 def paste(patch: Tensor, photos: Tensor, top: Tensor, left: Tensor) -> Tensor:
     """The paper's equation 2, with one position for each photo."""
-    height, width = patch.shape[-2:]
-    rows = top[:, None, None] + torch.arange(height, device=photos.device)[:, None]
-    columns = left[:, None, None] + torch.arange(width, device=photos.device)
-    covered = (rows * photos.shape[-1] + columns).flatten(1)[:, None].expand(-1, 3, -1)
+    covered = _covered(photos, top, left, patch.shape[-2:])
     colour, opacity = patch.flatten(-2).split(3, dim=-2)
     flat = photos.flatten(2)
     return flat.scatter(2, covered, opacity * colour + (1 - opacity) * flat.gather(2, covered)).view_as(photos)
+
+
+def cut(images: Tensor, top: Tensor, left: Tensor, size: Sequence[int]) -> Tensor:
+    """What a patch of this size would cover in each image."""
+    return images.flatten(2).gather(2, _covered(images, top, left, size)).view(*images.shape[:2], *size)
+
+
+def _covered(images: Tensor, top: Tensor, left: Tensor, size: Sequence[int]) -> Tensor:
+    rows = top[:, None, None] + torch.arange(size[0], device=images.device)[:, None]
+    columns = left[:, None, None] + torch.arange(size[1], device=images.device)
+    return (rows * images.shape[-1] + columns).flatten(1)[:, None].expand(-1, images.shape[1], -1)
 
 
 def at_random(patch: Tensor, photos: Tensor, rng: Generator) -> Tensor:
