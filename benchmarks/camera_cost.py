@@ -22,7 +22,7 @@ options = parser.parse_args()
 victim, images = gpatch.load_model(options.model), gpatch.load_images(options.photos)[:8]
 
 
-def step_seconds(method: str, steps: int) -> dict:
+def step_seconds(method: str, batch: int, steps: int) -> dict:
     """The two kinds of step take turns, so that both meet the same changes in the machine's speed."""
     kinds = {"plain_seconds": False, "camera_seconds": True}
     runs = {kind: Training(Plan.make(victim, Settings(method=method, physical=kinds[kind])), images) for kind in kinds}
@@ -31,13 +31,13 @@ def step_seconds(method: str, steps: int) -> dict:
         for kind, run in runs.items():
             run.pool.admit(8)
             began = time.perf_counter()
-            run.learner.step(run.plan.batch, 0.01, rng).tolist()
+            run.learner.step(batch, 0.01, rng).tolist()
             times[kind].append(time.perf_counter() - began)
-    return {"batch": run.plan.batch} | {kind: median(times[kind][1:]) for kind in kinds}
+    return {"batch": batch} | {kind: median(times[kind][1:]) for kind in kinds}
 
 
 rows = [
-    note({"step": name, **step_seconds(method, steps)})
-    for name, method, steps in (("every token", "pixels", 7), ("default", "pyramid", 31))
+    note({"step": name, **step_seconds(*how)})
+    for name, *how in (("every token", "pixels", 8, 5), ("default", "pyramid", 4, 41), ("default", "pyramid", 8, 31))
 ]
 publish("camera-cost", rows, model=options.model)

@@ -138,7 +138,7 @@ for total in (100, 100_000):
     folder = linked(sources, total)
     arguments = ["train", *model, "--images", folder, "--test-images", few, "--budget", 8, "--no-extras"]
     measure(
-        f"train one step, {total:,} photos",
+        f"train on 8 images, {total:,} photos",
         [*arguments, "--out", fresh()],
         lambda _, f=folder: gpatch.train(victim, f, budget=8),
     )

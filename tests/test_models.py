@@ -142,10 +142,13 @@ def test_probes_carry_a_change_that_all_tokens_share():
 @pytest.mark.parametrize("options", [{}, {"scale": 0.1}])
 def test_written_out_attention_is_the_fused_kernels(mask, options):
     inputs = torch.randn(3, 4, 2, 9, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    inputs[:2] += 4  # an offset that queries and keys share makes large scores
+    inputs[0] /= 3
     expected = nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask, **options)
     with WrittenOutAttention():
         found = nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask, **options)
-    assert torch.allclose(found, expected, atol=0.03)
+    assert (found - expected).norm() < 0.008 * expected.norm()
+    assert torch.equal(found, expected) == (mask is not None and mask.dtype == torch.bool)  # only that one is passed on
 
 
 def test_the_shortcut_falls_away_where_it_does_not_fit():

@@ -24,7 +24,7 @@ def test_a_step_keeps_to_the_victims_device_when_torchs_default_is_another(photo
         training, rng = Training(plan, gpatch.load_images(photos)), torch.Generator().manual_seed(0)
         with torch.device(default):
             training.pool.admit(8)
-            margins.append(torch.cat([training.learner.step(4, 0.1, rng) for _ in range(2)]))
+            margins.append(torch.cat([training.learner.step(4, 0.1, rng, probes=2) for _ in range(2)]))
     assert torch.equal(*margins)
 
 

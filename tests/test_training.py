@@ -98,6 +98,28 @@ def test_only_a_new_patch_starts_with_half_batches(monkeypatch, toy, photos, blu
         assert [round(24 * status.done) for status in seen] == expected
 
 
+def test_probes_join_late_in_a_run(photos):
+    victim, probes = gpatch.load_model(small_vit(), "cpu"), []
+
+    def spy(pixels, tokens):
+        probes.append((tokens.probes, tokens.live.shape[1]))
+        return victim.differentiable(pixels, tokens)
+
+    gpatch.train(replace(victim, differentiable=spy), photos, target=1, size=9, budget=20)
+    assert probes == 3 * [(0, 4)] + 2 * [(6, 10)]
+
+
+def test_the_shortcut_gives_the_same_gradient_in_pieces(photos):
+    plan, gradients = Plan.make(small_vit(), Settings(target=1, size=20), None, "cpu"), []
+    for size in (8, 3):
+        training = loop.Training(plan, gpatch.load_images(photos))
+        training.pool.admit(8)
+        training.learner.pieces.size = size
+        training.learner.step(8, 0.0, torch.Generator().manual_seed(0), probes=4)
+        gradients.append(training.learner.generator.pixels.grad)
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()
+
+
 def test_the_command_offers_every_method():
     assert tuple(METHODS) == settings.METHODS  # two lists, because --help must not import torch
 
@@ -160,7 +182,7 @@ def test_the_pool_keeps_hard_photos_and_stays_within_its_memory(monkeypatch, pho
     assert len(photo_pool.fingerprints) == 8
     photo_pool.ease[3] = -5
     photo_pool.admit(200)
-    assert (len(photo_pool.fingerprints), len(photo_pool.backgrounds[0])) == (60, 8)
+    assert (len(photo_pool.fingerprints), len(photo_pool.shortcuts[0].backgrounds)) == (60, 8)
     assert photo_pool.members[3] == 3
     assert len(photo_pool.members.unique()) == 8
 

@@ -148,7 +148,9 @@ class _Audit:
         attacks = {number: Attack(p, p.info["target"], positions=positions) for number, p in enumerate(patches)}
         self._show(f"Trying {defense}")
         try:
-            scores = score(attacks, TestSet(images, defend(self.victim, defense, patches[0].size)), seed=self.seed)
+            scores = score(
+                attacks, TestSet(images, defend(self.victim, defense, patches[0].size), once=True), seed=self.seed
+            )
         except InputError as error:  # the defence itself leaves no photo classified correctly
             self.found.skipped[defense] = str(error)
         else:

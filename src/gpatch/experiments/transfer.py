@@ -22,7 +22,7 @@ def transfer(study: Study) -> Report:
     attacks = [{name: attack(name, number) for name in study.patches} for number in range(len(study.victims))]
     rows: list[dict[str, Any]] = []
     for victim, against in zip(study.victims, attacks, strict=True):
-        for name, result in study.score(against, TestSet(study.images, victim)).items():
+        for name, result in study.score(against, TestSet(study.images, victim, once=True)).items():
             info = study.patches[name].info
             trained = victim.weights in info.get("weights", ()) or bool(
                 victim.name and victim.name == info.get("model")

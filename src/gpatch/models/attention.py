@@ -31,14 +31,15 @@ def attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
     query = query.contiguous() * (query.shape[-1] ** -0.5 if scale is None else scale)
-    weights = query @ key.contiguous().mT
+    # Softmax ignores what all keys share. Left in, it would make the scores large, and bf16 would round them badly.
+    weights = query @ (key - key.detach().mean(2, keepdim=True)).contiguous().mT
     if attn_mask is not None:
         weights += attn_mask
     return weights.softmax(-1) @ value.contiguous()
 
 
 class WrittenOutAttention(TorchFunctionMode):
-    """Within this, any model's attention goes through `attention`."""
+    """Within this, a model's own calls of `scaled_dot_product_attention` go to `attention`."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (attention if func is functional.scaled_dot_product_attention else func)(*args, **kwargs or {})

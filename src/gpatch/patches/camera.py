@@ -58,7 +58,9 @@ def through_camera(
         (top, height), (left, width) = _span(on_sheet.any(2)), _span(on_sheet.any(1))
         grid, behind = (cut(whole, top, left, (height, width)) for whole in (grid, photos))
         colour, opacity = functional.grid_sample(sheet, grid.movedim(1, 3), align_corners=False).split(3, dim=1)
-        grain = draw(0, camera.noise) * torch.randn(behind.shape, generator=rng, device=photos.device)
+        # The grain has its own stream, so that the window's size does not change the draws that follow.
+        sensor = Generator(photos.device).manual_seed(int(2**24 * draw(0, 1).max()))
+        grain = draw(0, camera.noise) * torch.randn(behind.shape, generator=sensor, device=photos.device)
         scene = (colour + ((1 - opacity.detach()) * behind + grain)).clamp(0, 1)
         scene = jpeg(scene, draw(camera.quality, 100).round().int().flatten().tolist())
         return paste(torch.cat([scene, (opacity > 0.01).float()], dim=1), photos, top, left)

@@ -111,8 +111,10 @@ class Training:
     def _step(self) -> None:
         state, settings, method = self.state, self.plan.settings, self.plan.method
         self.pool.admit(self.plan.batch + state.images // method.showings)
-        halved = state.images < method.half_batches and not self.plan.start
-        count = min(math.ceil(self.plan.batch / (1 + halved)), (settings.budget or 2**62) - state.images)
+        count = self.plan.batch
+        if state.images < method.half_batches and count > 2 and not self.plan.start:  # a photo is ranked by its batch
+            count = math.ceil(count / 2)
+        count = min(count, (settings.budget or 2**62) - state.images)
         done = (self.done - state.restarted_at) / (1 - state.restarted_at)
         rate = method.learning_rate * min(1, (1 - done) / DECAY_SHARE) / (3 if state.restarted_at else 1)
         # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.

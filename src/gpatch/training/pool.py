@@ -11,6 +11,7 @@ from gpatch.errors import InputError
 from gpatch.images.decoded import CACHE_BYTES, decode_ahead
 from gpatch.images.listing import Images
 from gpatch.training.plan import Plan
+from gpatch.training.shortcut import Shortcut
 
 BACKGROUND_BYTES = 2**30  # for the ViT shortcut's keys and values: about 150 photos on ViT-B
 MIN_SLOTS = 8
@@ -33,14 +34,11 @@ class Pool(nn.Module):
         decoded = decode_ahead(images.photos, first.prepare, first.size, self.damaged)
         self._waiting = islice((photo for photo in decoded if photo.fingerprint not in leave_out), most)
 
-        shortcuts = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
-        each = sum(math.prod(sparse.background_shape) * sparse.dtype.itemsize for sparse in shortcuts.values())
+        vits = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
+        each = sum(math.prod(vit.background_shape) * vit.dtype.itemsize for vit in vits.values())
         self.slots = min(most, max(MIN_SLOTS, BACKGROUND_BYTES // max(1, each)))
         self.growth = 4 if first.device.type == "cpu" else max(1, min(32, self.slots // 2))  # photos that join at once
-        self.backgrounds = {
-            number: self.pixels.new_empty(self.slots, *sparse.background_shape, dtype=sparse.dtype)
-            for number, sparse in shortcuts.items()
-        }
+        self.shortcuts = {n: Shortcut(plan.victims[n], vit, plan.settings, self.slots) for n, vit in vits.items()}
         self.answers = self.pixels.new_zeros(len(plan.victims), self.slots, dtype=torch.long)  # for untargeted runs
         self.admitted = 0
         self.members = nn.Buffer(torch.zeros(self.slots, dtype=torch.long))  # the photo in each slot
@@ -101,8 +99,7 @@ class Pool(nn.Module):
     def _study(self, slots: Tensor) -> None:
         # Always a batch of one size: bf16 results depend on it, and a resumed run must get the same ones.
         clean = self.clean(slots.repeat(self.growth)[: self.growth])
-        for number, victim in enumerate(self.plan.victims):
-            if victim.sparse and number in self.backgrounds:
-                self.backgrounds[number][slots] = victim.sparse.background(victim.clean_up(clean))[: len(slots)]
-            if self.plan.settings.untargeted:
-                self.answers[number, slots] = victim(clean).argmax(1)[: len(slots)]
+        for shortcut in self.shortcuts.values():
+            shortcut.study(slots, clean)
+        for number, victim in enumerate(self.plan.victims if self.plan.settings.untargeted else ()):
+            self.answers[number, slots] = victim(clean).argmax(1)[: len(slots)]

@@ -1,7 +1,6 @@
 """One training step, as in the paper's figure 1: generate, deploy, ask the frozen victim, follow the gradient."""
 
 import math
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -51,10 +50,10 @@ class Learner(nn.Module):
         mine = self.workers.share(count)
         ascent, margins = torch.zeros_like(clean), clean.new_zeros(len(self.plan.victims), count)
         for number in range(len(self.plan.victims) if mine.stop > mine.start else 0):
-            tokens = self._tokens(number, slots, clean, attacked, probes, rng)
-            asked = self._ask(number, slots[mine], attacked[mine].detach(), tokens and tokens.part(mine))
-            ascent[mine] += asked[0]
-            margins[number, mine] = asked[1]
+            shortcut = self.pool.shortcuts.get(number)
+            tokens = shortcut.tokens(slots, clean, attacked, probes, rng).part(mine) if shortcut else None
+            gradient, margins[number, mine] = self._ask(number, slots[mine], attacked[mine].detach(), tokens)
+            ascent[mine] += gradient
         (gradient,) = torch.autograd.grad(attacked, patch, ascent)
         gradient = self.workers.sum(gradient).nan_to_num(0, 0, 0) / count
         margins = self.workers.sum(margins).amin(0).nan_to_num(0, 0, 0)
@@ -82,26 +81,3 @@ class Learner(nn.Module):
 
         gradients, margins = zip(*self.pieces.map(learn, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
-
-    def _tokens(
-        self, number: int, slots: Tensor, clean: Tensor, attacked: Tensor, probes: int, rng: torch.Generator
-    ) -> Tokens | None:
-        """What the ViT shortcut runs, if this victim takes it."""
-        sparse = self.plan.victims[number].sparse
-        if not (sparse and number in self.pool.backgrounds):
-            return None
-        touched = self._footprints[number]
-        probes = min(probes, sparse.count - touched)
-        live = sparse.choose(sparse.changes(clean, attacked), touched, probes, rng)
-        return Tokens(live, self.pool.backgrounds[number], slots, probes)
-
-    @cached_property
-    def _footprints(self) -> dict[int, int]:
-        """How many tokens the deployer usually touches. When it touches more, the least changed count as clean."""
-        black = torch.zeros(40, 3, *self.plan.victims[0].size, device=self.device)
-        marked = self.deploy(self.opacity.expand(4, -1, -1), black, torch.Generator(self.device).manual_seed(0))
-        return {
-            number: max(1, int(victim.sparse.changes(black, marked).count_nonzero(1).median()))
-            for number, victim in enumerate(self.plan.victims)
-            if victim.sparse
-        }
