@@ -34,7 +34,7 @@ def train(name: str, photos: Path) -> None:
 
 @cache
 def test_set(model: str, photos: Path) -> TestSet:
-    return TestSet(gpatch.load_images(photos), gpatch.load_model(model))
+    return TestSet(gpatch.load_images(photos)[: options.limit], gpatch.load_model(model))
 
 
 def score(name: str, photos: Path, positions: int) -> None:
@@ -52,6 +52,7 @@ parser.add_argument("action", choices=["train", "score"])
 parser.add_argument("photos", type=Path)
 parser.add_argument("names", nargs="+", choices=COMMANDS, metavar="NAME")
 parser.add_argument("--positions", type=int, default=1)
+parser.add_argument("--limit", type=int, help="score on only this many photos")
 options = parser.parse_args()
 for name in options.names:
     if options.action == "train":
