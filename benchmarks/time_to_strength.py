@@ -51,7 +51,7 @@ def run_art(target: int, shares: list[float], **how) -> list[tuple]:
 
 # ART's rate is tuned on the first target, at full length, on photos that neither train nor give a reported score.
 tried = {rate: run_art(targets[0], [0.5, 1], repaired=True, rate=rate, batch=8) for rate in options.rates}
-tuned = {rate: score({0: points[-1][0]}, tuning)[0].asr for rate, points in tried.items()}
+tuned = {rate: score({0: points[-1][0]}, tuning)[0].asr if len(tried) > 1 else 0 for rate, points in tried.items()}
 best = max(tuned, key=tuned.get)
 for target in targets:
     for point in tried[best] if target == targets[0] else run_art(target, [0.5, 1], repaired=True, rate=best, batch=8):
@@ -61,4 +61,11 @@ for target in targets:
         record("gpatch", Attack(patch, target), patch.training["train_seconds"], patch.training["images_seen"], share)
 for point in run_art(targets[0], [0.5, 1], repaired=False):
     record("ART as shipped", *point)
-publish(f"time-to-strength/{options.model}", rows, model=options.model, size=options.size, art_rate=best, tuning=tuned)
+publish(
+    f"time-to-strength/{options.model}",
+    rows,
+    model=options.model,
+    size=options.size,
+    art_rate=best,
+    tuning=tuned if len(tuned) > 1 else {},
+)
