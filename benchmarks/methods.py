@@ -21,9 +21,7 @@ parser.add_argument("--size", type=int, default=80)
 parser.add_argument("--minutes", type=float, default=0.5)
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--limit", type=int, default=200)
-parser.add_argument(
-    "--factors", nargs="+", type=float, default=[1 / 3, 1, 3], help="of each default rate, to tune over"
-)
+parser.add_argument("--rates", nargs=len(METHODS), type=float, help=f"for {', '.join(METHODS)}, in place of tuning")
 parser.add_argument("--long", type=float, help="minutes for one more run of the paper's generator")
 options = parser.parse_args()
 
@@ -52,11 +50,10 @@ def measure(photos: TestSet, method: str, rate: float, seed: int = 0, minutes: f
 
 
 rows, tried, best, long = [], [], {}, None
-for name, method in METHODS.items():
+for number, (name, method) in enumerate(METHODS.items()):
     # Rates are compared on photos that neither train nor give a reported score.
-    rates = [factor * method.learning_rate for factor in options.factors]
-    trials = [measure(tuning, name, rate) for rate in rates] if len(rates) > 1 else []
-    best[name] = max(trials, key=lambda trial: trial["asr"])["rate"] if trials else rates[0]
+    trials = [] if options.rates else [measure(tuning, name, times * method.learning_rate) for times in (1 / 3, 1, 3)]
+    best[name] = max(trials, key=lambda trial: trial["asr"])["rate"] if trials else options.rates[number]
     tried += trials
     rows += [measure(test, name, best[name], seed) for seed in range(options.seeds)]
 if options.long:

@@ -20,8 +20,8 @@ parser.add_argument("test")
 parser.add_argument("--model", default="vit_tiny_patch16_224")
 parser.add_argument("--targets", nargs="+", default=["toaster", "banana", "goldfish"])
 parser.add_argument("--size", type=int, default=64)
-parser.add_argument("--seconds", type=float, default=120, help="that ART at its best is given")
-parser.add_argument("--rates", nargs="+", type=float, default=[0.02, 0.05, 0.12], help="to tune ART over")
+parser.add_argument("--seconds", type=float, default=100, help="that ART at its best is given")
+parser.add_argument("--rates", nargs="+", type=float, default=[0.02, 0.05], help="to tune ART over")
 parser.add_argument("--limit", type=int, default=200)
 options = parser.parse_args()
 
@@ -51,7 +51,7 @@ def run_art(target: int, shares: list[float], **how) -> list[tuple]:
 
 # ART's rate is tuned on the first target, at full length, on photos that neither train nor give a reported score.
 tried = {rate: run_art(targets[0], [0.5, 1], repaired=True, rate=rate, batch=8) for rate in options.rates}
-tuned = {rate: score({0: points[-1][0]}, tuning)[0].asr if len(tried) > 1 else 0 for rate, points in tried.items()}
+tuned = {rate: score({0: points[-1][0]}, tuning)[0].asr for rate, points in tried.items()}
 best = max(tuned, key=tuned.get)
 for target in targets:
     for point in tried[best] if target == targets[0] else run_art(target, [0.5, 1], repaired=True, rate=best, batch=8):
@@ -67,5 +67,5 @@ publish(
     model=options.model,
     size=options.size,
     art_rate=best,
-    tuning=tuned if len(tuned) > 1 else {},
+    tuning=tuned,
 )
