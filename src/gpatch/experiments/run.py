@@ -135,7 +135,8 @@ class Run:
         ]
         scores[0] = replace(scores[0], notes=scores[0].notes + self._notes(patch, scores))
         if plan.start and plan.settings.defense:
-            before = assess(plan.start, plan.targets[0], test_sets[0], placement, **self.scoring | {"extras": False})
+            scoring: dict[str, Any] = self.scoring | {"extras": False}
+            before = assess(plan.start, plan.targets[0], test_sets[0], placement, **scoring)
             scores[0].notes.append(f"The start patch ({'' if before.adaptive else 'not '}adaptive): {before.headline}")
         record = {
             **scores[0].record(),
