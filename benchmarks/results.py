@@ -55,6 +55,7 @@ def plot() -> bytes:
             axes.plot(*zip(*points, strict=True), style, color=colour, label=label)
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return png(axes)
 
 

@@ -29,7 +29,7 @@ def success_axes(x_label: str) -> Axes:
 
 
 def png(axes: Axes) -> bytes:
-    if axes.get_legend_handles_labels()[0]:
+    if axes.get_legend_handles_labels()[0] and not axes.get_legend():
         axes.legend(frameon=False)
     content = io.BytesIO()
     assert isinstance(axes.figure, Figure)
