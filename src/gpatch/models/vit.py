@@ -88,21 +88,21 @@ class SparseViT:
         replaced = pixels.new_zeros(len(pixels), self.count, dtype=self.dtype).scatter(1, tokens.live, -torch.inf)
         probed = tokens.live[:, None, tokens.live.shape[1] - tokens.probes :, None]
 
-        def shift(live: Tensor, clean: Tensor) -> Tensor | float:
-            if not tokens.probes:
-                return 0
+        def shift(live: Tensor, clean: Tensor) -> Tensor:
             return (live[:, :, -tokens.probes :] - clean.take_along_dim(probed, 2)).mean(2, keepdim=True)
 
         def attend(block: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             # Written out, because the fused kernel would also work out the gradient of the clean keys and values.
             clean_k, clean_v = (tokens.backgrounds[:, block, part].index_select(0, tokens.photos) for part in (0, 1))
-            # Softmax ignores a shift of all keys, and passes on one of all values. So the few live ones move instead.
-            key_shift, value_shift = shift(k, clean_k), shift(v, clean_v)
+            if tokens.probes:
+                # Softmax ignores a shift of all keys and passes on one of all values, so the few live ones move.
+                value_shift = shift(v, clean_v)
+                k, v = k - shift(k, clean_k), v - value_shift
             q = q * q.shape[-1] ** -0.5
-            scores = torch.cat([q @ (k - key_shift).mT, q @ clean_k.mT + replaced[:, None, None]], dim=-1)
+            scores = torch.cat([q @ k.mT, q @ clean_k.mT + replaced[:, None, None]], dim=-1)
             on_live, on_clean = scores.softmax(-1).split([k.shape[2], self.count], dim=-1)
-            mixed: Tensor = on_live @ (v - value_shift) + on_clean @ clean_v + value_shift
-            return mixed
+            mixed: Tensor = on_live @ v + on_clean @ clean_v
+            return mixed + value_shift if tokens.probes else mixed
 
         return self._run(pixels, tokens.live, attend)
 
