@@ -1,20 +1,33 @@
 """What the benchmarks share: where figures go, and what they were measured on."""
 
+import argparse
 import resource
 import sys
 from pathlib import Path
 
 import torch
 
+import gpatch
+from gpatch.evaluation.evaluate import first_photos
+from gpatch.evaluation.testset import TestSet
 from gpatch.experiments.run import versions
 from gpatch.files import to_json, write_atomically
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "docs" / "data"
+FOLDER = "gpu/" if torch.cuda.is_available() else ""  # for times, which are kept for both kinds of machine
 
 
 def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def contest(options: argparse.Namespace) -> tuple[gpatch.Victim, gpatch.Images, TestSet, TestSet]:
+    """A warmed-up victim, and three separate sets of photos: to train on, to tune on and to score on."""
+    victim, images = gpatch.load_model(options.model), gpatch.load_images(options.train)
+    test = first_photos(gpatch.load_images(options.test), options.limit)
+    gpatch.train(victim, images[96:], size=options.size, budget=8)  # the first step is slow
+    return victim, images[96:], TestSet(images[:96], victim), TestSet(test, victim)
 
 
 def publish(name: str, rows: list[dict], **about) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 from common import ROOT, note, publish
 
 import gpatch
-from gpatch.evaluation.evaluate import assess
+from gpatch.evaluation.evaluate import assess, first_photos
 from gpatch.evaluation.testset import TestSet
 from gpatch.settings import Placement
 
@@ -34,7 +34,7 @@ def train(name: str, photos: Path) -> None:
 
 @cache
 def test_set(model: str, photos: Path) -> TestSet:
-    return TestSet(gpatch.load_images(photos)[: options.limit], gpatch.load_model(model))
+    return TestSet(first_photos(gpatch.load_images(photos), options.limit), gpatch.load_model(model))
 
 
 def score(name: str, photos: Path, positions: int) -> None:

@@ -6,7 +6,7 @@ python benchmarks/methods.py TRAIN_PHOTOS TEST_PHOTOS --model vit_tiny_patch16_2
 import argparse
 from functools import cache
 
-from common import note, publish
+from common import FOLDER, contest, note, publish
 
 import gpatch
 from gpatch.evaluation.scorer import Attack, score
@@ -25,10 +25,7 @@ parser.add_argument("--rates", nargs=len(METHODS), type=float, help=f"for {', '.
 parser.add_argument("--long", type=float, help="minutes for one more run of the paper's generator")
 options = parser.parse_args()
 
-victim, images = gpatch.load_model(options.model), gpatch.load_images(options.train)
-tuning, training = TestSet(images[:96], victim), images[96:]
-test = TestSet(gpatch.load_images(options.test)[: options.limit], victim)
-gpatch.train(victim, training, size=options.size, budget=8)  # the first step is slow
+victim, training, tuning, test = contest(options)
 
 
 @cache
@@ -59,4 +56,4 @@ for number, (name, method) in enumerate(METHODS.items()):
 if options.long:
     long = measure(test, "gpatch", best["gpatch"], minutes=options.long)
 about = {"model": options.model, "size": options.size, "minutes": options.minutes, "tuning": tried, "long": long}
-publish(f"methods/{options.model}", rows, **about)
+publish(f"{FOLDER}methods/{options.model}", rows, **about)

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 
 import torch
 from art_attack import Art
-from common import note, peak_gigabytes, publish
+from common import FOLDER, note, peak_gigabytes, publish
 
 import gpatch
 from gpatch.models.bf16 import FrozenLinear
@@ -42,11 +42,12 @@ def matmul_gflops() -> float:
     """The best of a few seconds of the product that a ViT-B spends most of its time on."""
     device = gpatch.models.devices.pick_device()
     layer = FrozenLinear(torch.randn(3072, 768, device=device), None)
-    x, best = torch.randn(1576, 768, device=device).bfloat16(), 0.0
+    rows = 197 * (8 if device.type == "cpu" else 256)
+    x, best = torch.randn(rows, 768, device=device).bfloat16(), 0.0
     for _ in range(20):
         began = time.perf_counter()
         [layer(x) for _ in range(5)][-1][0, 0].item()
-        best = max(best, 5 * 2 * 1576 * 768 * 3072 / (time.perf_counter() - began) / 1e9)
+        best = max(best, 5 * 2 * rows * 768 * 3072 / (time.perf_counter() - began) / 1e9)
     return best
 
 
@@ -61,4 +62,4 @@ if __name__ == "__main__":
         rows = [
             note(pool.submit(measure, n, options.model, options.photos, options.seconds).result()) for n in ENTRANTS
         ]
-    publish("throughput", rows, model=options.model, matmul_gflops=matmul_gflops())
+    publish(f"{FOLDER}throughput", rows, model=options.model, matmul_gflops=matmul_gflops())

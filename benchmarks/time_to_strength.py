@@ -8,11 +8,10 @@ import argparse
 import numpy as np
 import torch
 from art_attack import Art
-from common import note, publish
+from common import FOLDER, contest, note, publish
 
 import gpatch
 from gpatch.evaluation.scorer import Attack, score
-from gpatch.evaluation.testset import TestSet
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")
@@ -27,11 +26,8 @@ options = parser.parse_args()
 
 torch.manual_seed(0)
 np.random.seed(0)
-victim, images = gpatch.load_model(options.model), gpatch.load_images(options.train)
-tuning, training = TestSet(images[:96], victim), images[96:]
-test = TestSet(gpatch.load_images(options.test)[: options.limit], victim)
+victim, training, tuning, test = contest(options)
 targets = [victim.classes.index(target) for target in options.targets]
-gpatch.train(victim, training, size=options.size, budget=8)  # the first step is slow
 rows = []
 
 
@@ -62,7 +58,7 @@ for target in targets:
 for point in run_art(targets[0], [0.5, 1], repaired=False):
     record("ART as shipped", *point)
 publish(
-    f"time-to-strength/{options.model}",
+    f"{FOLDER}time-to-strength/{options.model}",
     rows,
     model=options.model,
     size=options.size,
