@@ -13,6 +13,7 @@ from gpatch.models.bf16 import Bf16
 from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster
 from gpatch.models.pieces import Pieces
+from gpatch.models.pretrained import build_pretrained
 from gpatch.models.vit import SparseViT, Tokens
 from gpatch.patches.deployers import at
 
@@ -166,3 +167,22 @@ def test_running_out_of_memory_halves_the_pieces():
         return list(range(7))[piece]
 
     assert [n for part in Pieces(torch.device("cpu")).map(work, 7) for n in part] == list(range(7))
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet", "swin_tiny_patch4_window7_224"])  # Swin computes buffers
+def test_a_pretrained_network_is_the_same_without_its_random_start(name):
+    original, chance = timm.create_model(name), torch.get_rng_state()
+
+    def build():
+        module = timm.create_model(name)
+        module.load_state_dict(original.state_dict())
+        return module
+
+    built = build_pretrained(build)
+    assert torch.equal(torch.get_rng_state(), chance)
+    ours, theirs = ([*module.parameters(), *module.buffers()] for module in (built, original))
+    assert all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def test_weights_that_no_file_holds_are_still_drawn():
+    assert build_pretrained(lambda: nn.Linear(3, 2)).weight.isfinite().all()

@@ -16,6 +16,7 @@ from torchvision.transforms.functional import normalize, pil_to_tensor
 
 from gpatch.errors import InputError, first_line, suggest
 from gpatch.images.decoding import to_levels
+from gpatch.models.pretrained import build_pretrained
 
 
 class Network(NamedTuple):
@@ -122,7 +123,7 @@ def _resolve_timm_name(name: str) -> str:
 
 def _load_timm(name: str) -> Network:
     with _loading(name.removeprefix("local-dir:")):
-        return _from_timm(name, timm.create_model(name, pretrained=True))
+        return _from_timm(name, build_pretrained(lambda: timm.create_model(name, pretrained=True)))
 
 
 def _from_timm(name: str | None, module: Any) -> Network:
