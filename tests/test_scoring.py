@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,7 +7,10 @@ from scipy.stats import binomtest
 from toys import TOY, save_photos, tinted
 
 import gpatch
+from gpatch.evaluation.labels import check_labels, enough_right
 from gpatch.evaluation.score import interval
+from gpatch.evaluation.testset import BATCH, TestSet
+from gpatch.models.classes import Classes
 
 
 def test_p_leaves_out_the_misclassified_and_the_target_class(tmp_path, toy, blue_patch):
@@ -90,3 +95,39 @@ def test_the_interval_covers_the_truth_when_photos_differ():
     rng = np.random.default_rng(0)
     intervals = [interval(rng.random((40, 8)) < rng.beta(0.8, 0.2, (40, 1))) for _ in range(400)]
     assert 0.93 <= np.mean([low <= 0.8 <= high for low, high in intervals]) < 0.995
+
+
+@pytest.mark.parametrize("shift", [1, -1, 50])
+@pytest.mark.parametrize("count", range(1, BATCH + 1))
+def test_enough_right_answers_pass_the_label_check_whatever_follows(count, shift):
+    answers = list(range(100, 100 + count))
+    check_labels([a + shift * (n >= enough_right(count)) for n, a in enumerate(answers)], answers, "photos")
+
+
+@pytest.mark.parametrize(("labels", "passes"), [(None, 6), ("none", 1)])
+def test_a_quick_check_of_sound_photos_asks_about_few(photos, toy, labels, passes):
+    asked = []
+    counting = replace(toy, logits=lambda pixels: (asked.append(len(pixels)), toy(pixels))[1])
+    TestSet(gpatch.load_images(photos, labels), counting).check_quickly()
+    assert sum(asked) == passes
+
+
+@pytest.mark.parametrize(
+    ("shift", "right", "target", "message"),
+    [(1, 0, 0, "off by one"), (1, 5, 0, "off by one"), (2, 1, 0, "another model"), (0, 40, 1, "target class")],
+)
+def test_a_quick_check_refuses_what_the_full_one_does(toy, shift, right, target, message):
+    images = gpatch.load_images(torch.zeros(40, 3, 32, 32, dtype=torch.uint8))
+    answers = [n % 5 + 1 if shift else 1 for n in range(40)]
+    photos = [
+        photo._replace(source=photo.source + answer, label=answer + shift * (n >= right))
+        for n, (photo, answer) in enumerate(zip(images.photos, answers, strict=True))
+    ]
+    reader = replace(
+        toy,
+        classes=Classes.of_model(10, None),
+        logits=lambda pixels: torch.eye(10)[(255 * pixels[:, 0, 0, 0]).round().long()],
+    )
+    for check in (TestSet.check, TestSet.check_quickly):
+        with pytest.raises(gpatch.InputError, match=message):
+            check(TestSet(replace(images, photos=photos), reader), target)

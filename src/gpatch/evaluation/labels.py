@@ -10,6 +10,7 @@ from gpatch.models.classes import Classes
 
 NO_LABELS = "To do without labels, give --labels none."
 ENOUGH_TO_JUDGE = 24  # photos, before a low accuracy is blamed on the labels
+SHIFT_ODDS = 5  # answers that are off by one, for each right one, before the labels are called off by one
 
 
 def class_indices(images: Images, classes: Classes) -> dict[str, int] | None:
@@ -44,12 +45,17 @@ def class_indices(images: Images, classes: Classes) -> dict[str, int] | None:
     return {name: index(class_folder(f) or f.rpartition("/")[2], "folder") for name, f in folders.items()}
 
 
+def enough_right(photos: int) -> int:
+    """With this many right answers among `photos`, `check_labels` passes whatever the others are."""
+    return photos // (SHIFT_ODDS + 1) + 1
+
+
 def check_labels(labels: Sequence[int], answers: Sequence[int], origin: str) -> None:
     """Stop if the model's clean answers show that the labels cannot be its own."""
     shifts = Counter(label - answer for label, answer in zip(labels, answers, strict=True))
     right = f"The model gets only {shifts[0]} of {len(labels)} photos in {origin} right."
     for shift, way in ((1, "high: count classes from 0"), (-1, "low: the model may have a background class 0")):
-        if shifts[shift] >= max(4, 0.5 * len(labels), 5 * shifts[0]) and len(set(labels)) > 2:
+        if shifts[shift] >= max(4, 0.5 * len(labels), SHIFT_ODDS * shifts[0]) and len(set(labels)) > 2:
             raise InputError(f"{right} The labels look off by one, too {way}.")
     if len(labels) >= ENOUGH_TO_JUDGE and shifts[0] < 0.05 * len(labels):
         raise InputError(

@@ -2,20 +2,21 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from itertools import batched
+from itertools import batched, islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gpatch.errors import InputError
-from gpatch.evaluation.labels import check_labels, class_indices
+from gpatch.evaluation.labels import check_labels, class_indices, enough_right
 from gpatch.images.decoded import CACHE_BYTES, Decoded, decode_ahead
 from gpatch.images.listing import Images, Photo
 from gpatch.models.victim import Victim
 from gpatch.progress import Progress, Status, silent
 
 BATCH = 32
+GLANCE = 12  # the most photos that a quick check tries
 
 
 class Clean(NamedTuple):
@@ -44,6 +45,20 @@ class TestSet:
         if not any(clean.right and clean.label != target for batch, _ in self.batches() for clean in batch):
             raise self.nothing_to_attack(self.seen)
 
+    def check_quickly(self, target: int | None = None) -> None:
+        """`check`, unless a few photos prove that it would pass. Their answers are not kept, so no score changes."""
+        victim, needed = self.victim, enough_right(BATCH) if self.labels else 1
+        few = self.images.photos[:GLANCE] if len(self.images) > GLANCE else []
+        decoded = decode_ahead(few, victim.prepare, victim.size, {})
+        while batch := list(islice(decoded, needed)):
+            pixels = torch.stack([one.pixels for one in batch]) / 255
+            undefended = (victim.undefended or victim)(pixels).argmax(1).tolist()
+            answers = victim(pixels).argmax(1).tolist() if victim.undefended else undefended
+            for label, bare, answer in zip(self._labels(batch, undefended), undefended, answers, strict=True):
+                needed -= label == bare == answer != target
+        if needed:
+            self.check(target)
+
     def nothing_to_attack(self, scored: Sequence[Clean]) -> InputError:
         right = sum(clean.right for clean in scored)
         counts = {
@@ -66,6 +81,9 @@ class TestSet:
             pixels = torch.stack([one.pixels for one in batch])
             yield self._answer(batch, pixels, progress), pixels
 
+    def _labels(self, batch: Sequence[Decoded], undefended: list[int]) -> list[int]:
+        return [self.labels[one.photo.name] for one in batch] if self.labels else undefended
+
     def _answer(self, batch: tuple[Decoded, ...], levels: Tensor, progress: Progress) -> list[Clean]:
         victim, pixels = self.victim, levels.to(self.victim.device) / 255
         if victim.undefended and not self.seen:
@@ -73,7 +91,7 @@ class TestSet:
         began = time.perf_counter()
         undefended = (victim.undefended or victim)(pixels).argmax(1).tolist()
         self.undefended_seconds += time.perf_counter() - began
-        labels = [self.labels[one.photo.name] for one in batch] if self.labels else undefended
+        labels = self._labels(batch, undefended)
         if not self.seen:
             check_labels(labels, undefended, self.images.origin)
 

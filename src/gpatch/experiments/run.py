@@ -112,7 +112,7 @@ class Run:
             test_sets = [TestSet(self.test_images, victim) for victim in self.plan.victims]
             training = Training(self.plan, self.training_images, checkpoint, workers, self.job)
             for test_set, target in zip(test_sets, self.plan.targets, strict=True):
-                test_set.check(target)
+                test_set.check_quickly(target)
             try:
                 patch = training.run(progress)
             except Interrupted as stop:
