@@ -141,3 +141,8 @@ def test_inputs_past_the_limits_are_refused_within_a_cap_on_memory_and_time(tmp_
     for arguments in (["apply", patch, huge], ["apply", huge, patch], ["grid", grid]):
         result = spawn("-c", capped, *arguments, "--out", tmp_path / "out", env=os.environ | {"OMP_NUM_THREADS": "1"})
         assert (result.returncode, "over the limit" in result.stderr) == (2, True)
+
+
+def test_training_starts_without_the_libraries_of_its_report():
+    code = "import sys, gpatch.experiments.run; print(*{'scipy', 'matplotlib', 'sklearn'} & set(sys.modules))"
+    assert spawn("-c", code).stdout == "\n"

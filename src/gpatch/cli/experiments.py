@@ -10,6 +10,7 @@ import gpatch
 from gpatch.cli import options
 from gpatch.cli.display import progress_display, show
 from gpatch.cli.patches import given
+from gpatch.cli.startup import import_torch
 from gpatch.files import PAGE_FILE
 lazy from gpatch.experiments.grid_file import read_grid
 lazy from gpatch.reporting.report import Report
@@ -51,6 +52,7 @@ def sweep(
 ) -> None:
     """Run one of the paper's experiments on a patch."""
     arguments = given(locals())
+    import_torch()
     with progress_display() as progress:
         report = gpatch.sweep(**arguments, progress=progress)
     _show(report, out, json)
@@ -67,6 +69,7 @@ def grid(
     """Train many patches from one file, resumably."""
     arguments = given(locals())
     read_grid(file)  # a faulty file is refused before torch loads
+    import_torch()
     workers = Workers.launched()
     with progress_display(workers.leads) as progress:
         report = gpatch.grid(**arguments, workers=workers, progress=progress)
@@ -94,6 +97,7 @@ def audit(
 ) -> None:
     """Find how small a patch breaks a model, and what helps."""
     arguments = given(locals())
+    import_torch()
     with progress_display() as progress:
         report = gpatch.audit(**arguments, progress=progress)
     _show(report, out, json)
@@ -112,6 +116,7 @@ def photos(
 ) -> None:
     """Score photographs of a printed patch."""
     arguments = given(locals())
+    import_torch()
     with progress_display() as progress:
         report = gpatch.score_photos(**arguments, progress=progress)
     _show(report, out, json)

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import gpatch
 from gpatch.cli import options
 from gpatch.cli.display import progress_display, show
+from gpatch.cli.startup import import_torch
 from gpatch.files import PAGE_FILE, PATCH_FILE
 from gpatch.settings import DEFAULT_MODEL, DEFAULT_TARGET, METHODS, SHAPES, Settings
 lazy from gpatch.training.workers import Workers
@@ -55,6 +56,7 @@ def train(
     """Train a patch, score it, and write a report."""
     arguments = given(locals())
     Settings.parse({name: arguments[name] for name in Settings.names() if name in arguments})  # before torch loads
+    import_torch()
     workers = Workers.launched()
     try:
         with workers.joined(), progress_display(workers.leads) as progress:
@@ -90,6 +92,7 @@ def evaluate(
 ) -> None:
     """Score a patch on photos."""
     arguments = given(locals())
+    import_torch()
     with progress_display() as progress:
         score = gpatch.evaluate(model=arguments.pop("model", None), **arguments, progress=progress)
     show(score.record(), score, json)
@@ -117,6 +120,7 @@ def predict(
     json: options.Json = False,
 ) -> None:
     """Show a model's top five classes for each picture."""
+    import_torch()
     results = gpatch.predict(images, model, device)
     lines = []
     for result in results:
@@ -130,6 +134,7 @@ def classes(
     json: options.Json = False,
 ) -> None:
     """List a model's classes, to find a target."""
+    import_torch()
     found = gpatch.classes(word, model)
     lines = [f"{row['index']:>5}  {row['synset']}  {row['name']}" for row in found]
     show(found, "\n".join(lines) or f"No class matches {word!r}.", json)

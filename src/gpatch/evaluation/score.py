@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv
 
 NOT_ADAPTIVE = "Not adaptive: the patch never saw this defence, and one that had could do better"
 
@@ -17,6 +16,8 @@ def interval(successes: np.ndarray) -> tuple[float, float]:
     Positions on one photo tend to succeed or fail together. So this is the Clopper-Pearson interval at the number of
     independent trials that would vary as much as the photos do (after Korn and Graubard, 1998).
     """
+    from scipy.special import betaincinv  # slow to import, and training starts without it
+
     photos, positions = successes.shape
     rate = float(successes.mean())
     spread = float(successes.mean(1).var(ddof=1)) if photos > 1 and 0 < rate < 1 else np.inf

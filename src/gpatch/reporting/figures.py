@@ -1,5 +1,8 @@
 """The plots, each as a PNG."""
 
+# Matplotlib is slow to import, and training starts without it.
+__lazy_modules__ = ["matplotlib.axes", "matplotlib.figure", "matplotlib.ticker"]
+
 import io
 from collections.abc import Mapping, Sequence
 from typing import Any
