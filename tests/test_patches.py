@@ -134,3 +134,16 @@ def test_apply_pastes_exactly_and_overwrites_nothing(tmp_path, blue_patch):
         gpatch.apply(blue_patch, tmp_path / "a.png", tmp_path)
     with pytest.raises(gpatch.InputError, match="does not fit"):
         gpatch.apply(blue_patch, tmp_path / "a.png", tmp_path / "other", at="25,3")
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4), (4, 3), (700, 500)])
+def test_apply_keeps_every_other_pixel_of_pure_noise(tmp_path, size):
+    pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    (written,) = gpatch.apply(
+        gpatch.Patch.from_tensor(torch.ones(3, 1, 1)), tmp_path / "a.png", tmp_path / "o", at="0,0"
+    )
+    pixels[0, 0] = 255
+    with Image.open(written) as picture:
+        assert np.array_equal(np.asarray(picture), pixels)
+        assert not picture.info

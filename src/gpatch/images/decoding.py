@@ -58,7 +58,9 @@ def open_picture(path: Path, max_pixels: int = MAX_PIXELS) -> Image.Image:
             picture = Image.open(file, formats=_FORMATS)
             if picture.width * picture.height > max_pixels:
                 raise ValueError(f"{picture.width} x {picture.height} is over the limit of {max_pixels:,} pixels")
-            return picture.copy()  # loaded, and free of the file
+            picture.load()
+            # Other formats may go back to the file for their metadata, which a copy cannot.
+            return picture if picture.format in ("JPEG", "MPO", "PNG") else picture.copy()
     except UnidentifiedImageError:
         raise DamagedPicture(f"Cannot read {path}: it is not a picture.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:

@@ -5,11 +5,12 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from gpatch.errors import InputError
 from gpatch.files import refuse_to_overwrite, write_atomically
-from gpatch.images.decoding import decode, encode
+from gpatch.images.decoding import decode
 from gpatch.patches.file import Patch, PatchSource, load_patch
 from gpatch.settings import listed, parse_position, require_fit
 
@@ -44,12 +45,19 @@ def apply(
             require_fit((sticker.height, sticker.width), (picture.height, picture.width), position, str(source))
             anywhere = rng.randint(0, picture.width - sticker.width), rng.randint(0, picture.height - sticker.height)
             picture.paste(sticker, position or anywhere, sticker)
-            write_atomically(output, encode(picture, compress_level=1))
+            write_atomically(output, _quick_png(picture))
     except InputError:
         for output in sources:  # all new, and they would stand in the way of the corrected command
             output.unlink(missing_ok=True)
         raise
     return list(sources)
+
+
+def _quick_png(picture: Image.Image) -> bytes:
+    """One fixed filter, and no search for repeats. Pillow always tries several filters, in four times the time."""
+    from imagecodecs import PNG, png_encode
+
+    return bytes(png_encode(np.asarray(picture), level=1, strategy=PNG.STRATEGY.HUFFMAN_ONLY, filter=PNG.FILTER.UP))
 
 
 def _scaled(patch: Patch, picture: Image.Image) -> Image.Image:
