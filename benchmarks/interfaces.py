@@ -38,10 +38,11 @@ def fresh() -> Path:
     return scratch / f"out{next(numbers)}"
 
 
-def linked(files: list[Path], total: int) -> Path:
+def linked(files: list[Path], total: int, labelled: bool = False) -> Path:
     (folder := fresh()).mkdir()
     for number, source in enumerate(islice(cycle(files), total)):
-        (folder / f"{number}.jpg").symlink_to(source)
+        (home := folder / source.parent.name if labelled else folder).mkdir(exist_ok=True)
+        (home / f"{number}.jpg").symlink_to(source)
     return folder
 
 
@@ -55,14 +56,20 @@ def timed(work) -> float:
 STOPWATCH = """
 import json, resource, subprocess, sys, time
 began = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
+until, *words = sys.argv[1:]
+with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
+    if reached := any(until and line.startswith(until) for line in child.stderr):
+        child.kill()
+if not reached and (until or child.returncode):
+    sys.exit(f"Failed: {words}")
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 print(json.dumps({"command_seconds": time.perf_counter() - began, "peak_gb": peak}))
 """
 
 
-def command(*arguments) -> dict:
-    words = [sys.executable, "-c", STOPWATCH, sys.executable, "-m", "gpatch", *map(str, arguments)]
+def command(*arguments, until: str = "") -> dict:
+    """With `until`, the command is ended at the first line of progress that starts so."""
+    words = [sys.executable, "-c", STOPWATCH, until, sys.executable, "-m", "gpatch", *map(str, arguments)]
     return json.loads(subprocess.check_output(words))
 
 
@@ -80,9 +87,9 @@ class Bare:
         self.times.append(timed(lambda: self.network(self.batch).argmax(1).tolist()))
 
 
-def measure(job: str, arguments: list, call=None, passes: int = 0, bare: Bare | None = None) -> None:
+def measure(job: str, arguments: list, call=None, passes: int = 0, bare: Bare | None = None, until: str = "") -> None:
     """A machine's speed drifts, so the bare model is timed around the call and, as its `progress`, all through it."""
-    row, bare = {"job": job, **command(*arguments)}, bare or small_bare
+    row, bare = {"job": job, **command(*arguments, until=until)}, bare or small_bare
     bare.times = []
     seconds = call and timed(lambda: (bare.sample(), call(bare.sample), bare.sample()) if passes else call(silent))
     row["python_seconds"] = call and seconds - sum(bare.times)
@@ -142,6 +149,8 @@ for total in (100, 100_000):
         [*arguments, "--out", fresh()],
         lambda _, f=folder: gpatch.train(victim, f, budget=8),
     )
+arguments = ["train", "--images", linked(sources, 100_000, labelled=True), "--out", fresh()]
+measure("train, to its first step, 100,000 labelled photos, ViT-B/16", arguments, until="Training")
 (scratch / "grid.toml").write_text(f"model = {options.model!r}\nsize = [48, 64]\nbudget = 64\nextras = false")
 arguments = ["grid", scratch / "grid.toml", "--out", fresh()]
 measure("grid, 2 cells of 64 images", arguments, lambda _: gpatch.grid(scratch / "grid.toml", fresh()))
