@@ -13,6 +13,7 @@ from common import note, publish
 import gpatch
 from gpatch.settings import Settings
 from gpatch.training.loop import Training
+from gpatch.training.methods import METHODS
 from gpatch.training.plan import Plan
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -31,7 +32,7 @@ def step_seconds(method: str, batch: int, steps: int) -> dict:
         for kind, run in runs.items():
             run.pool.admit(8)
             began = time.perf_counter()
-            run.learner.step(batch, 0.01, rng).tolist()
+            run.learner.step(batch, METHODS[method].stage(0, 0), rng).tolist()
             times[kind].append(time.perf_counter() - began)
     return {"batch": batch} | {kind: median(times[kind][1:]) for kind in kinds}
 

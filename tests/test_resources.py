@@ -11,6 +11,7 @@ import gpatch
 from gpatch.settings import Settings
 from gpatch.training import pool
 from gpatch.training.loop import Training
+from gpatch.training.methods import Stage
 from gpatch.training.plan import Plan
 
 
@@ -24,7 +25,7 @@ def test_a_step_keeps_to_the_victims_device_when_torchs_default_is_another(photo
         training, rng = Training(plan, gpatch.load_images(photos)), torch.Generator().manual_seed(0)
         with torch.device(default):
             training.pool.admit(8)
-            margins.append(torch.cat([training.learner.step(4, 0.1, rng, probes=2) for _ in range(2)]))
+            margins.append(torch.cat([training.learner.step(4, Stage(0.1, probes=2), rng) for _ in range(2)]))
     assert torch.equal(*margins)
 
 

@@ -14,7 +14,7 @@ from gpatch import settings
 from gpatch.files import claim
 from gpatch.settings import Settings
 from gpatch.training import loop, picking, pool
-from gpatch.training.methods import METHODS
+from gpatch.training.methods import METHODS, Stage
 from gpatch.training.plan import Plan
 
 
@@ -115,7 +115,7 @@ def test_the_shortcut_gives_the_same_gradient_in_pieces(photos):
         training = loop.Training(plan, gpatch.load_images(photos))
         training.pool.admit(8)
         training.learner.pieces.size = size
-        training.learner.step(8, 0.0, torch.Generator().manual_seed(0), probes=4)
+        training.learner.step(8, Stage(0.0, probes=4), torch.Generator().manual_seed(0))
         gradients.append(training.learner.generator.pixels.grad)
     assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[0].norm()
 
@@ -130,7 +130,7 @@ def test_a_gradient_holds_nothing_of_the_one_before(toy, photos):
     training.pool.admit(8)
     gradients = []
     for _ in range(2):
-        training.learner.step(4, 0.0, torch.Generator().manual_seed(0))
+        training.learner.step(4, Stage(0.0), torch.Generator().manual_seed(0))
         gradients.append(training.learner.generator.pixels.grad.clone())
     assert gradients[0].abs().min() > 0
     assert torch.equal(*gradients)

@@ -28,9 +28,7 @@ from gpatch.training.workers import ALONE, Workers
 
 CHECKPOINT_SECONDS = 10
 CURVE_POINTS = 50
-DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
 RESCUE_AT = 0.4  # of the run
-PROBES_FROM = 0.6  # of the run; earlier, they cost more than they teach
 
 
 class Interrupted(KeyboardInterrupt):
@@ -102,6 +100,7 @@ class Training:
                 success = fmean(point["success"] for point in latest) if latest else None
                 marks.append((state.seconds, self.done))
                 progress(Status("Training", self.done, success, _seconds_left(marks)))
+            state.seconds = self.workers.agree(time.monotonic() - began)  # the last review waited for the device
             self._save()
         except KeyboardInterrupt:
             # The step may be half done, so the last checkpoint stays as it is.
@@ -115,13 +114,14 @@ class Training:
         if state.images < method.half_batches and count > 2 and not self.plan.start:  # a photo is ranked by its batch
             count = math.ceil(count / 2)
         count = min(count, (settings.budget or 2**62) - state.images)
-        done = (self.done - state.restarted_at) / (1 - state.restarted_at)
-        rate = method.learning_rate * min(1, (1 - done) / DECAY_SHARE) / (3 if state.restarted_at else 1)
+        stage = method.stage((self.done - state.restarted_at) / (1 - state.restarted_at), state.images)
+        if state.restarted_at:
+            stage = stage._replace(learning_rate=stage.learning_rate / 3)
         # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {state.steps}".encode()).digest()[:7])
         rng = torch.Generator(self.learner.device).manual_seed(seed)
         with torch.inference_mode(False), torch.enable_grad():
-            self._unread.append(self.learner.step(count, rate, rng, method.probes if done >= PROBES_FROM else 0))
+            self._unread.append(self.learner.step(count, stage, rng))
         state.steps, state.images = state.steps + 1, state.images + count
 
     def _read_margins(self) -> None:
@@ -175,9 +175,7 @@ class Training:
             return
         self._read_margins()
         self.state.decoded, self.state.admitted = len(self.pool.fingerprints), self.pool.admitted
-        tensors = dict(self.learner.state_dict())
-        for number, moments in self.learner.optimizer.state_dict()["state"].items():
-            tensors |= {f"adam.{number}.{name}": value for name, value in moments.items()}
+        tensors = self.learner.tensors()
         if self.picker.best:
             tensors["best"] = self.picker.best.tensor()[:3]
         save_checkpoint(self.checkpoint, self.job, self.state, tensors)
@@ -187,12 +185,7 @@ class Training:
         if "best" in tensors:
             self.picker.best = Patch.from_tensor(tensors.pop("best"))
             self.picker.best_merit = max(check["merit"] for check in state.checks)
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key in [key for key in tensors if key.startswith("adam.")]:
-            _, number, name = key.split(".")
-            moments.setdefault(int(number), {})[name] = tensors.pop(key)
-        self.learner.optimizer.load_state_dict(self.learner.optimizer.state_dict() | {"state": moments})
-        self.learner.load_state_dict(tensors)
+        self.learner.restore(tensors)
         self.pool.restore(state.decoded, state.admitted)
 
 

@@ -30,3 +30,8 @@ def margin(logits: Tensor, classes: Tensor) -> Tensor:
     """Above zero where the class is the answer."""
     own, others = _split(logits, classes)
     return own - others.amax(1)
+
+
+def attack_margin(logits: Tensor, classes: Tensor, targeted: bool) -> Tensor:
+    """Above zero where the attack worked. For an untargeted one, `classes` are the clean answers."""
+    return margin(logits, classes) if targeted else -margin(logits, classes)

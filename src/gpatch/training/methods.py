@@ -2,11 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
 from gpatch.patches.generators import GPatch, PatchGenerator, Pixels, Pyramid
 from gpatch.training.losses import lead, log_probability
+
+DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
+PROBES_FROM = 0.6  # of the run; earlier, they cost more than they teach
+DAMPED_IMAGES = 1000  # past these, the true gradient teaches more
+
+
+class Stage(NamedTuple):
+    """What changes as a run goes on."""
+
+    learning_rate: float
+    probes: int = 0
+    mlp_gradient: float = 1
 
 
 @dataclass(frozen=True)
@@ -19,12 +32,27 @@ class Method:
     showings: int = 1  # training images for each photo that joins the pool
     sparse: bool = False  # on a plain ViT, run only the tokens that the patch touches
     probes: int = 0  # late in the run, this many other tokens show the patch's effect on the rest
+    mlp_gradient: float = 1  # the share of the gradient that each MLP passes at the start
     half_batches: int = 0  # a new patch takes half batches for this many images, while steps count for more than noise
+
+    def stage(self, done: float, images: int) -> Stage:
+        rate = self.learning_rate * min(1, (1 - done) / DECAY_SHARE)
+        damping = max(0, 1 - max(done, images / DAMPED_IMAGES))
+        return Stage(rate, self.probes if done >= PROBES_FROM else 0, self.mlp_gradient**damping)
 
 
 METHODS = {
     "pyramid": Method(
-        Pyramid, lead, 0.05, weight_decay=0.12, hard_photos=3, showings=24, sparse=True, probes=6, half_batches=4000
+        Pyramid,
+        lead,
+        0.05,
+        weight_decay=0.12,
+        hard_photos=3,
+        showings=24,
+        sparse=True,
+        probes=6,
+        mlp_gradient=0.7,
+        half_batches=4000,
     ),
     "gpatch": Method(GPatch, log_probability, 0.002),
     "pixels": Method(Pixels, log_probability, 0.15),

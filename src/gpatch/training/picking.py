@@ -8,8 +8,7 @@ from gpatch.images.decoded import decode_ahead
 from gpatch.images.listing import Images
 from gpatch.images.samples import ORIGIN
 from gpatch.patches.file import Patch
-from gpatch.patches.placement import deployer_for
-from gpatch.training.losses import margin
+from gpatch.training.losses import attack_margin
 from gpatch.training.plan import Plan
 
 PHOTOS = 32
@@ -50,15 +49,11 @@ class Picker:
         settings, device = self.plan.settings, self.plan.victims[0].device
         clean = torch.stack([photo.pixels for photo in self.photos]).to(device) / 255
         rng = torch.Generator(device).manual_seed(settings.seed)
-        attacked = deployer_for(settings.placement)(patch.tensor().to(device), clean, rng)
-        margins = torch.stack(
-            [
-                -margin(victim(attacked), victim(clean).argmax(1))
-                if target is None
-                else margin(victim(attacked), torch.full((len(clean),), target, device=device))
-                for victim, target in zip(self.plan.victims, self.plan.targets, strict=True)
-            ]
-        ).amin(0)
+        attacked = self.plan.deploy(patch.tensor().to(device), clean, rng)
+        margins = clean.new_full([len(clean)], torch.inf)
+        for victim, target in zip(self.plan.victims, self.plan.targets, strict=True):
+            classes = victim(clean).argmax(1) if target is None else torch.full_like(margins, target, dtype=torch.long)
+            margins = margins.minimum(attack_margin(victim(attacked), classes, target is not None))
         # Success soon reaches 100% on so few photos. The margins on the harder half go on telling patches apart.
         merit = margins.sort().values[: len(margins) // 2 + 1].mean().nan_to_num().item()
         if self.chooses and merit >= self.best_merit:

@@ -5,13 +5,19 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from gpatch.defenses import defend
 from gpatch.errors import InputError
 from gpatch.models.loading import ModelSource, load_model
 from gpatch.models.victim import Victim
-from gpatch.patches.file import MAX_SIDE, Patch, PatchSource, load_patch
+from gpatch.patches.deployers import Deployer
+from gpatch.patches.file import MAX_SIDE, Patch, PatchSource, load_patch, outline
+from gpatch.patches.placement import deployer_for
 from gpatch.settings import DEFAULT_TARGET, Settings, listed, require_fit
 from gpatch.training.methods import METHODS, Method
 
@@ -62,6 +68,16 @@ class Plan:
         )
         defended = [defend(victim, settings.defense, settings.sides) for victim in victims]
         return cls(defended, targets, settings, method, batch, start)
+
+    @cached_property
+    def deploy(self) -> Deployer:
+        return deployer_for(self.settings.placement)
+
+    @cached_property
+    def opacity(self) -> Tensor:
+        """Of the patch: 1 x H x W."""
+        shape = outline(*self.settings.sides, self.settings.shape)
+        return torch.from_numpy(shape)[None].to(self.victims[0].device, torch.float32)
 
     def record(self) -> dict[str, Any]:
         """All that decides the patch, but for the photos."""

@@ -38,7 +38,7 @@ class Pool(nn.Module):
         each = sum(math.prod(vit.background_shape) * vit.dtype.itemsize for vit in vits.values())
         self.slots = min(most, max(MIN_SLOTS, BACKGROUND_BYTES // max(1, each)))
         self.growth = 4 if first.device.type == "cpu" else max(1, min(32, self.slots // 2))  # photos that join at once
-        self.shortcuts = {n: Shortcut(plan.victims[n], vit, plan.settings, self.slots) for n, vit in vits.items()}
+        self.shortcuts = {n: Shortcut(plan.victims[n], vit, plan, self.slots) for n, vit in vits.items()}
         self.answers = self.pixels.new_zeros(len(plan.victims), self.slots, dtype=torch.long)  # for untargeted runs
         self.admitted = 0
         self.members = nn.Buffer(torch.zeros(self.slots, dtype=torch.long))  # the photo in each slot

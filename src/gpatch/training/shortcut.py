@@ -1,24 +1,26 @@
 """A run's side of the ViT shortcut: the pool's clean keys and values, and which tokens each step runs."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from gpatch.models.victim import Victim
 from gpatch.models.vit import SparseViT, Tokens
-from gpatch.patches.file import outline
-from gpatch.patches.placement import deployer_for
-from gpatch.settings import Settings
+from gpatch.training.plan import Plan
 
 
 class Shortcut:
-    def __init__(self, victim: Victim, sparse: SparseViT, settings: Settings, slots: int) -> None:
-        self.victim, self.sparse = victim, sparse
+    def __init__(self, victim: Victim, sparse: SparseViT, plan: Plan, slots: int) -> None:
+        self.victim, self.sparse, self.plan = victim, sparse, plan
         self.backgrounds = torch.empty(slots, *sparse.background_shape, dtype=sparse.dtype, device=victim.device)
-        # How many tokens the deployer usually touches. When it touches more, the least changed count as clean.
-        black = torch.zeros(40, 3, *victim.size, device=victim.device)
-        white = torch.from_numpy(outline(*settings.sides, settings.shape)).to(black).expand(4, -1, -1)
-        marked = deployer_for(settings.placement)(white, black, torch.Generator(victim.device).manual_seed(0))
-        self.touched = max(1, int(sparse.changes(black, marked).count_nonzero(1).median()))
+
+    @cached_property
+    def touched(self) -> int:
+        """How many tokens the deployer usually touches. When it touches more, the least changed count as clean."""
+        black, white = self.plan.opacity.new_zeros(40, 3, *self.victim.size), self.plan.opacity.expand(4, -1, -1)
+        marked = self.plan.deploy(white, black, torch.Generator(self.victim.device).manual_seed(0))
+        return max(1, int(self.sparse.changes(black, marked).count_nonzero(1).median()))
 
     def study(self, slots: Tensor, clean: Tensor) -> None:
         """`clean` may go on past the photos of these slots."""
