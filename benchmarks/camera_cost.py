@@ -8,7 +8,7 @@ import time
 from statistics import median
 
 import torch
-from common import note, publish
+from common import FOLDER, note, publish
 
 import gpatch
 from gpatch.settings import Settings
@@ -41,4 +41,4 @@ rows = [
     note({"step": name, **step_seconds(*how)})
     for name, *how in (("every token", "pixels", 8, 5), ("default", "pyramid", 4, 41), ("default", "pyramid", 8, 31))
 ]
-publish("camera-cost", rows, model=options.model)
+publish(f"{FOLDER}camera-cost", rows, model=options.model)

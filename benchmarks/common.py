@@ -12,6 +12,7 @@ from gpatch.evaluation.evaluate import first_photos
 from gpatch.evaluation.testset import TestSet
 from gpatch.experiments.run import versions
 from gpatch.files import to_json, write_atomically
+from gpatch.models.devices import bf16_is_faster, pick_device
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = ROOT / "docs" / "data"
@@ -33,7 +34,8 @@ def contest(options: argparse.Namespace) -> tuple[gpatch.Victim, gpatch.Images, 
 def publish(name: str, rows: list[dict], **about) -> None:
     """Write docs/data/NAME.json, from which results.py makes the tables."""
     processor = torch.cuda.get_device_name() if torch.cuda.is_available() else torch.cpu.get_capabilities()["cpu_name"]
-    machine = {"processor": processor, "threads": torch.get_num_threads(), **versions()}
+    bf16 = bf16_is_faster(pick_device())
+    machine = {"processor": processor, "threads": torch.get_num_threads(), "bf16": bf16, **versions()}
     write_atomically(DATA / f"{name}.json", to_json({**about, "machine": machine, "rows": rows}))
 
 

@@ -17,7 +17,7 @@ from statistics import fmean
 
 import timm
 import torch
-from common import ROOT, note, publish
+from common import FOLDER, ROOT, note, publish
 from PIL import Image
 
 import gpatch
@@ -154,4 +154,4 @@ measure("train, to its first step, 100,000 labelled photos, ViT-B/16", arguments
 (scratch / "grid.toml").write_text(f"model = {options.model!r}\nsize = [48, 64]\nbudget = 64\nextras = false")
 arguments = ["grid", scratch / "grid.toml", "--out", fresh()]
 measure("grid, 2 cells of 64 images", arguments, lambda _: gpatch.grid(scratch / "grid.toml", fresh()))
-publish("interfaces", rows, model=options.model)
+publish(f"{FOLDER}interfaces", rows, model=options.model)

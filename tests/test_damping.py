@@ -45,7 +45,7 @@ def test_the_mlps_of_both_libraries_are_found(build):
     assert not gradient(network, pixels, 0).equal(gradient(network, pixels, 1))
 
 
-def test_only_the_default_damps_and_less_with_each_step(monkeypatch, toy, photos):
+def test_only_a_new_default_patch_is_damped_and_less_with_each_step(monkeypatch, toy, photos, blue_patch):
     shares = []
     monkeypatch.setattr(step, "damp_mlps", lambda _, share: shares.append(share))
     gpatch.train(toy, photos, target=0, size=8, budget=80)
@@ -53,6 +53,7 @@ def test_only_the_default_damps_and_less_with_each_step(monkeypatch, toy, photos
     assert shares[0] < 0.8 < 0.95 < shares[-1] <= 1
     shares.clear()
     gpatch.train(toy, photos, target=0, size=8, budget=80, method="gpatch")
+    gpatch.train(toy, photos, target=0, size=8, budget=80, start=blue_patch)
     assert set(shares) == {1}
 
 

@@ -112,6 +112,12 @@ def test_a_quick_check_of_sound_photos_asks_about_few(photos, toy, labels, passe
     assert sum(asked) == passes
 
 
+def test_a_quick_check_refuses_a_defence_that_spoils_every_answer(photos, toy):
+    spoiled = toy.behind("swap", lambda pixels: pixels.roll(1, 1))
+    with pytest.raises(gpatch.InputError, match="misclassified"):
+        TestSet(gpatch.load_images(photos), spoiled).check_quickly()
+
+
 @pytest.mark.parametrize(
     ("shift", "right", "target", "message"),
     [(1, 0, 0, "off by one"), (1, 5, 0, "off by one"), (2, 1, 0, "another model"), (0, 40, 1, "target class")],

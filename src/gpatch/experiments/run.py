@@ -30,7 +30,6 @@ from gpatch.files import (
 from gpatch.images import samples
 from gpatch.images.listing import Images, ImageSource, load_images
 from gpatch.patches.file import Patch, PatchSource
-from gpatch.patches.placement import deployer_for
 from gpatch.progress import Progress, silent
 from gpatch.reporting.run_page import examples, run_page
 from gpatch.settings import DEFAULT_MODEL, Settings, require_positions
@@ -149,7 +148,7 @@ class Run:
             "device": str(plan.victims[0].device),
             "versions": versions(),
         }
-        cards = examples(patch, plan.targets[0], test_sets[0], deployer_for(placement))
+        cards = examples(patch, plan.targets[0], test_sets[0], plan.deploy)
         write_atomically(folder / PAGE_FILE, run_page(patch, scores, cards, record))
         return record
 

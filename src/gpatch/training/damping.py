@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def damp_mlps(logits: Tensor, share: float) -> None:
-    """Scale the gradient at every GELU that led to these logits. Each MLP has one, whichever library built it."""
+    """Scale the gradient at every call of torch's GELU that led to these logits: one an MLP, in a ViT or a Swin."""
     seen, waiting = set(), [logits.grad_fn] if share != 1 else []
     while waiting:
         if (node := waiting.pop()) is None or node in seen:

@@ -57,6 +57,8 @@ class Plan:
 
         method = METHODS[settings.method]
         method = replace(method, learning_rate=settings.learning_rate or method.learning_rate)
+        if start:  # both are for a patch that has everything to learn
+            method = replace(method, half_batches=0, mlp_gradient=1)
         on_cpu = first.device.type == "cpu"
         batch = settings.batch or (8 if on_cpu else 32)
         settings = replace(
