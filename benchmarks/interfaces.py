@@ -109,10 +109,11 @@ rows: list[dict] = []
 patch, model, small_bare = scratch / "patch.png", ["--model", options.model], Bare(victim)
 gpatch.train(victim, budget=8, brightness=0.6).save(patch)
 Image.open(sources[0]).resize((8000, 6000)).save(huge := scratch / "huge.jpg", quality=90)
+Image.open(sources[0]).resize((4000, 3000)).save(usual := scratch / "usual.jpg", quality=90)
 few, phone = linked(sources, 32), linked([huge], 4)
 
 measure("--help", ["--help"])
-for name, file in (("256 px", sources[0]), ("48 megapixels", huge)):
+for name, file in (("256 px", sources[0]), ("12 megapixels", usual), ("48 megapixels", huge)):
     arguments = ["apply", patch, file, "--out", fresh()]
     measure(f"apply, {name}", arguments, lambda _, f=file: gpatch.apply(patch, f, fresh()))
 arguments = ["print", patch, "--width", "8cm", "--out", fresh()]
