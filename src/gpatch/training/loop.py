@@ -109,10 +109,10 @@ class Training:
 
     def _step(self) -> None:
         state, settings, method = self.state, self.plan.settings, self.plan.method
-        self.pool.admit(self.plan.batch + state.images // method.showings)
         count = self.plan.batch
         if state.images < method.half_batches and count > 2:  # a photo is ranked by its batch
             count = math.ceil(count / 2)
+        self.pool.admit(count + state.images // method.showings)
         count = min(count, (settings.budget or 2**62) - state.images)
         stage = method.stage((self.done - state.restarted_at) / (1 - state.restarted_at), state.images)
         if state.restarted_at:
