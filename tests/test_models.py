@@ -14,7 +14,8 @@ from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster
 from gpatch.models.pieces import Pieces
 from gpatch.models.pretrained import build_pretrained
-from gpatch.models.vit import SparseViT, Tokens
+from gpatch.models.sparse import Tokens
+from gpatch.models.vit import SparseViT
 from gpatch.patches.deployers import at
 
 IMAGENET = Classes.of_model(1000, None)

@@ -173,6 +173,27 @@ def test_a_resumed_run_ends_on_the_same_pixels(tmp_path, monkeypatch, photos, op
     assert [p["margin"] for p in resumed.training["curve"]] == [p["margin"] for p in unbroken.training["curve"]]
 
 
+@pytest.mark.parametrize(("before", "after"), [(2**30, 1), (1, 2**30)])
+@pytest.mark.parametrize("share", [0.05, 0.7])
+def test_a_run_resumes_where_the_pool_has_another_size(tmp_path, monkeypatch, photos, before, after, share):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    plan, images = (
+        Plan.make(small_vit(), Settings(target=1, size=20, budget=400), None, "cpu"),
+        gpatch.load_images(photos),
+    )
+    monkeypatch.setattr(pool, "BACKGROUND_BYTES", before)
+    first = loop.Training(plan, images, tmp_path / "saved")
+    with pytest.raises(gpatch.Interrupted):
+        first.run(stop_at(share))
+    first._save()
+    monkeypatch.setattr(pool, "BACKGROUND_BYTES", after)
+    second = loop.Training(plan, images, tmp_path / "saved")
+    hardest = first.pool.members[first.pool.ease[: len(first.pool)].argsort(stable=True)[:8]]
+    assert sorted(second.pool.members[: len(second.pool)].tolist()) == sorted(hardest.tolist())
+    assert np.array_equal(pixels(second.learner.patch()), pixels(first.learner.patch()))
+    assert second.run().training["images_seen"] == 400
+
+
 def test_the_pool_keeps_hard_photos_and_stays_within_its_memory(monkeypatch, photos):
     monkeypatch.setattr(pool, "BACKGROUND_BYTES", 1)
     photo_pool = pool.Pool(

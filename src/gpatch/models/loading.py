@@ -15,8 +15,10 @@ from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster, pick_device
 from gpatch.models.network import Network, from_module, from_name, from_pixel_module
 from gpatch.models.pieces import Pieces
+from gpatch.models.sparse import Sparse, Tokens
+from gpatch.models.swin import SparseSwin
 from gpatch.models.victim import Victim
-from gpatch.models.vit import SparseViT, Tokens
+from gpatch.models.vit import SparseViT
 from gpatch.settings import DEFAULT_MODEL
 
 type ModelSource = Victim | nn.Module | str | os.PathLike[str]
@@ -66,7 +68,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
     with suppress(TypeError, RuntimeError):  # some modules cannot be copied
         if bf16_is_faster(device) and _reproduces(twin := Bf16(exact), normalised(probe), expected):
             fast = twin
-    sparse = SparseViT.of(fast, normalised)
+    sparse: Sparse | None = SparseViT.of(fast, normalised) or SparseSwin.of(fast, normalised)
     if sparse and not _reproduces(sparse, probe, expected):
         sparse = None
     pieces = Pieces(device)

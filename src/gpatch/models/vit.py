@@ -1,13 +1,13 @@
-"""A training shortcut for timm's plain ViT: run only the tokens that the patch touches. No score goes through it.
+"""The shortcut for timm's plain ViT: only the class token and the tokens that the patch touches run.
 
-The other tokens still take part in attention, with the keys and values that they had in the clean photo. The patch
-moves those in much the same way, so a few run as probes, and the rest are shifted by the probes' mean change.
+The patch moves the other tokens in much the same way, so a few run as probes, and the rest are shifted by the probes'
+mean change.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from timm.layers import Attention, PatchEmbed
@@ -17,21 +17,12 @@ from torch.nn import functional
 
 from gpatch.models.attention import attention
 from gpatch.models.bf16 import Bf16, FrozenLinear
+from gpatch.models.sparse import Sparse, Tokens
 
 type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, queries, keys, values
 
 
-class Tokens(NamedTuple):
-    live: Tensor  # N x count: the tokens to run, counted along the rows of the image
-    backgrounds: Tensor  # from `SparseViT.background`, for any number of photos
-    photos: Tensor  # N: which of those each image was made from
-    probes: int = 0  # how many of the live tokens, at the end, stand for those that do not run
-
-    def part(self, images: slice) -> Tokens:
-        return self._replace(live=self.live[images], photos=self.photos[images])
-
-
-class SparseViT:
+class SparseViT(Sparse):
     @classmethod
     def of(cls, network: nn.Module, normalised: Callable[[Tensor], Tensor]) -> SparseViT | None:
         """The shortcut for this network, if it is the kind of ViT that `_run` mirrors."""
@@ -49,8 +40,8 @@ class SparseViT:
     def __init__(self, vit: Any, normalised: Callable[[Tensor], Tensor], bf16: bool) -> None:
         self.vit, self.normalised = vit, normalised
         self.dtype = torch.bfloat16 if bf16 else torch.float32
-        self.token_size: tuple[int, int] = vit.patch_embed.patch_size
-        self.count: int = vit.patch_embed.num_patches
+        self.token_size = vit.patch_embed.patch_size
+        self.count = vit.patch_embed.num_patches
         weight, bias = vit.patch_embed.proj.weight.flatten(1), vit.patch_embed.proj.bias
         self.embed = FrozenLinear(weight, bias) if bf16 else lambda x: functional.linear(x, weight, bias)
         empty = vit._pos_embed(weight.new_zeros(1, self.count, len(weight))).to(self.dtype)
@@ -69,17 +60,6 @@ class SparseViT:
 
         self._run(pixels, None, attend)
         return kept
-
-    def changes(self, clean: Tensor, attacked: Tensor) -> Tensor:
-        """How much a deployer changed each token: N x tokens."""
-        difference = (attacked.detach() - clean).abs_().sum(1, keepdim=True)
-        return functional.avg_pool2d(difference, self.token_size).flatten(1)
-
-    def choose(self, changes: Tensor, touched: int, probes: int, rng: torch.Generator) -> Tensor:
-        """The tokens to run: the most changed, and then probes drawn from the unchanged."""
-        live = changes.topk(touched).indices
-        chance = torch.rand(changes.shape, generator=rng, device=changes.device) - (changes > 0).float()
-        return torch.cat([live, chance.scatter(1, live, -torch.inf).topk(probes).indices], dim=1)
 
     def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
         if tokens is None:
@@ -107,13 +87,8 @@ class SparseViT:
         return self._run(pixels, tokens.live, attend)
 
     def _run(self, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
-        height, width = self.token_size
-        squares = pixels.unflatten(3, (-1, width)).unflatten(2, (-1, height)).permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
-        positions = self.positions
-        if live is not None:
-            squares = squares.gather(1, live[..., None, None, None].expand(-1, -1, 3, height, width))
-            positions = positions[live]
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+        squares, positions = self._squares(pixels, live), self.positions if live is None else self.positions[live]
+        with self._precision(pixels):
             x = self.vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
             x = self.vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
             for number, block in enumerate(self.vit.blocks):

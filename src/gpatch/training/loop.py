@@ -185,6 +185,8 @@ class Training:
         if "best" in tensors:
             self.picker.best = Patch.from_tensor(tensors.pop("best"))
             self.picker.best_merit = max(check["merit"] for check in state.checks)
+        stored = tensors["pool.members"], tensors["pool.ease"]
+        tensors["pool.members"], tensors["pool.ease"] = self.pool.refit(*stored, state.admitted)
         self.learner.restore(tensors)
         self.pool.restore(state.decoded, state.admitted)
 

@@ -1,13 +1,15 @@
 """A method is a generator, a loss and how they are trained. docs/method.md gives the reasons."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from torch import Tensor
 
 from gpatch.patches.generators import GPatch, PatchGenerator, Pixels, Pyramid
-from gpatch.training.losses import lead, log_probability
+from gpatch.training.losses import lead, log_odds, log_probability
 
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
 PROBES_FROM = 0.6  # of the run; earlier, they cost more than they teach
@@ -30,10 +32,15 @@ class Method:
     weight_decay: float = 0
     hard_photos: float = 0  # the hardest photo is shown exp(this) times as often as the easiest
     showings: int = 1  # training images for each photo that joins the pool
-    sparse: bool = False  # on a plain ViT, run only the tokens that the patch touches
+    sparse: bool = False  # on a plain ViT or a Swin, run only the tokens around the patch
     probes: int = 0  # late in the run, this many other tokens show the patch's effect on the rest
     mlp_gradient: float = 1  # the share of the gradient that each MLP passes at the start
     half_batches: int = 0  # a new patch takes half batches for this many images, while steps count for more than noise
+    equal_votes: bool = False  # every image's gradient has the same length
+
+    def for_swin(self) -> Method:
+        """With the changes that help a Swin and not a ViT."""
+        return replace(self, objective=log_odds, equal_votes=True, probes=0) if self.sparse else self
 
     def stage(self, done: float, images: int) -> Stage:
         rate = self.learning_rate * min(1, (1 - done) / DECAY_SHARE)

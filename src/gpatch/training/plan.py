@@ -14,6 +14,7 @@ from torch import Tensor
 from gpatch.defenses import defend
 from gpatch.errors import InputError
 from gpatch.models.loading import ModelSource, load_model
+from gpatch.models.swin import SparseSwin
 from gpatch.models.victim import Victim
 from gpatch.patches.deployers import Deployer
 from gpatch.patches.file import MAX_SIDE, Patch, PatchSource, load_patch, outline
@@ -57,6 +58,8 @@ class Plan:
 
         method = METHODS[settings.method]
         method = replace(method, learning_rate=settings.learning_rate or method.learning_rate)
+        if all(isinstance(victim.sparse, SparseSwin) for victim in victims):
+            method = method.for_swin()
         if start:  # both are for a patch that has everything to learn
             method = replace(method, half_batches=0, mlp_gradient=1)
         on_cpu = first.device.type == "cpu"

@@ -13,7 +13,7 @@ from gpatch.images.listing import Images
 from gpatch.training.plan import Plan
 from gpatch.training.shortcut import Shortcut
 
-BACKGROUND_BYTES = 2**30  # for the ViT shortcut's keys and values: about 150 photos on ViT-B
+BACKGROUND_BYTES = 2**30  # for the shortcuts' keys and values: in bf16, about 150 photos on ViT-B
 MIN_SLOTS = 8
 
 
@@ -34,11 +34,11 @@ class Pool(nn.Module):
         decoded = decode_ahead(images.photos, first.prepare, first.size, self.damaged)
         self._waiting = islice((photo for photo in decoded if photo.fingerprint not in leave_out), most)
 
-        vits = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
-        each = sum(math.prod(vit.background_shape) * vit.dtype.itemsize for vit in vits.values())
+        sparse = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
+        each = sum(math.prod(model.background_shape) * model.dtype.itemsize for model in sparse.values())
         self.slots = min(most, max(MIN_SLOTS, BACKGROUND_BYTES // max(1, each)))
         self.growth = 4 if first.device.type == "cpu" else max(1, min(32, self.slots // 2))  # photos that join at once
-        self.shortcuts = {n: Shortcut(plan.victims[n], vit, plan, self.slots) for n, vit in vits.items()}
+        self.shortcuts = {n: Shortcut(plan.victims[n], model, plan, self.slots) for n, model in sparse.items()}
         self.answers = self.pixels.new_zeros(len(plan.victims), self.slots, dtype=torch.long)  # for untargeted runs
         self.admitted = 0
         self.members = nn.Buffer(torch.zeros(self.slots, dtype=torch.long))  # the photo in each slot
@@ -60,6 +60,16 @@ class Pool(nn.Module):
         if not len(self):
             reason = min(self.damaged.values(), default="They are all the same picture.")
             raise InputError(f"No photo in {self.origin} is left to train on. {reason}")
+
+    def refit(self, members: Tensor, ease: Tensor, admitted: int) -> tuple[Tensor, Tensor]:
+        """A checkpoint's buffers for this pool, as the room for photos depends on the machine and the release."""
+        if len(members) < self.slots:
+            self.slots, self.growth = len(members), min(self.growth, len(members))
+            self.members, self.ease = nn.Buffer(members), nn.Buffer(ease)
+        kept = torch.arange(self.slots, device=ease.device)
+        if min(admitted, len(members)) > self.slots:
+            kept = ease[:admitted].argsort(stable=True)[: self.slots]
+        return members[kept], ease[kept]
 
     def restore(self, decoded: int, admitted: int) -> None:
         """After loading the buffers."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gpatch.errors import InputError
 from gpatch.models.pieces import Pieces
-from gpatch.models.vit import Tokens
+from gpatch.models.sparse import Tokens
 from gpatch.patches.file import Patch
 from gpatch.patches.generators import Pixels
 from gpatch.training.damping import damp_mlps
@@ -69,6 +69,8 @@ class Learner(nn.Module):
             shortcut = self.pool.shortcuts.get(number)
             tokens = shortcut.tokens(slots, clean, attacked, stage.probes, rng).part(mine) if shortcut else None
             gradient, margins[number, mine] = self._ask(number, slots[mine], attacked[mine], tokens, stage)
+            if self.plan.method.equal_votes:
+                gradient = gradient / _length(gradient * (attacked[mine] != clean[mine]).any(1, keepdim=True))
             ascent[mine] += gradient
         (gradient,) = torch.autograd.grad(attacked, patch, ascent)
         gradient = self.workers.sum(gradient).nan_to_num(0, 0, 0) / count
@@ -100,3 +102,8 @@ class Learner(nn.Module):
 
         gradients, margins = zip(*self.pieces.map(learn, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
+
+
+def _length(gradients: Tensor) -> Tensor:
+    length: Tensor = torch.linalg.vector_norm(gradients, dim=(1, 2, 3), keepdim=True)
+    return length.where(length > 0, torch.inf)  # an image with no gradient has no vote

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+from toys import small_swin, small_vit
+
+import gpatch
+from gpatch.models.sparse import Tokens
+from gpatch.models.swin import SparseSwin
+from gpatch.models.swin_parts import swin_parts
+from gpatch.patches.deployers import at
+from gpatch.settings import Settings
+from gpatch.training.loop import Training
+from gpatch.training.losses import log_odds
+from gpatch.training.methods import METHODS
+from gpatch.training.plan import Plan
+
+both_libraries = pytest.mark.parametrize("library", ["timm", "transformers"])
+
+
+def gradient(logits, pixels):
+    return torch.autograd.grad(logits[:, 0].sum(), pixels)[0]
+
+
+@both_libraries
+def test_with_every_token_live_it_is_the_model(library):
+    model = small_swin(library)
+    sparse, clean, attacked = SparseSwin.of(model, lambda x: x), torch.rand(3, 3, 64, 64), torch.rand(3, 3, 64, 64)
+    expected = model(attacked.requires_grad_())
+    wanted = gradient(expected, attacked)
+    for tokens in (None, Tokens(torch.rand(3, 64).argsort(), sparse.background(clean), torch.arange(3))):
+        found = sparse(attacked, tokens)
+        assert torch.allclose(found, expected, atol=1e-4)
+        assert (gradient(found, attacked) - wanted).norm() < 1e-3 * wanted.norm()
+
+
+@both_libraries
+def test_the_kept_background_stands_in_for_each_photo(library):
+    model = small_swin(library)
+    sparse, clean = SparseSwin.of(model, lambda x: x), torch.rand(3, 3, 64, 64)
+    tokens = Tokens(torch.rand(3, 64).topk(5).indices, sparse.background(clean), torch.tensor([2, 0, 1]))
+    assert torch.allclose(sparse(clean[tokens.photos], tokens), model(clean[tokens.photos]), atol=1e-4)
+    assert not torch.allclose(sparse(clean, tokens), model(clean), atol=1e-2)
+
+
+def test_a_ring_runs_too_and_comes_after_the_touched_tokens():
+    sparse, clean = SparseSwin.of(small_swin("timm"), lambda x: x), torch.zeros(1, 3, 64, 64)
+    changes = sparse.changes(clean, at(15, 16)(torch.ones(4, 8, 9), clean, None))[0]
+    assert sorted(changes.topk(2).indices.tolist()) == [17, 18]
+    assert changes.nonzero().flatten().tolist() == [8, 9, 10, 11, 16, 17, 18, 19, 24, 25, 26, 27]
+
+
+@both_libraries
+def test_it_falls_away_where_it_does_not_fit(library):
+    altered = small_swin(library)
+    altered.register_forward_hook(lambda module, inputs, output: -output)
+    assert gpatch.load_model(small_swin(library), input_size=64).sparse
+    assert not gpatch.load_model(altered, input_size=64).sparse
+    assert not gpatch.load_model(small_swin(library, 80), input_size=80).sparse  # its windows need padding
+
+
+@both_libraries
+def test_in_bf16_it_stays_near_the_model(library):
+    model, pixels = small_swin(library), torch.rand(2, 3, 64, 64, requires_grad=True)
+    sparse = SparseSwin(swin_parts(model), lambda x: x, bf16=True)
+    found = sparse(pixels, Tokens(torch.rand(2, 64).topk(9).indices, sparse.background(pixels), torch.arange(2)))
+    assert (found - model(pixels)).norm() < 0.1 * found.norm()
+    assert gradient(found, pixels).norm() > 0
+
+
+def test_a_patch_trained_through_it_moves_the_whole_model(photos):
+    victim = gpatch.load_model(small_swin("transformers"), "cpu", input_size=64)
+    clean = torch.rand(8, 3, 64, 64)
+
+    def lead(trained_on, budget):
+        patch = gpatch.train(trained_on, photos, target=1, size=32, budget=budget)
+        return victim(at(16, 16)(patch.tensor(), clean, None)).log_softmax(1)[:, 1].mean()
+
+    untrained = lead(victim, 1)
+    assert lead(victim, 400) - untrained > (lead(replace(victim, sparse=None), 400) - untrained) / 2 > 0.05
+
+
+def test_the_default_alone_adapts_to_a_swin():
+    swin, vit = gpatch.load_model(small_swin("timm"), "cpu"), gpatch.load_model(small_vit(), "cpu")
+
+    def method(models, name="pyramid"):
+        return Plan.make(models, Settings(target=1, size=16, method=name)).method
+
+    assert (method(swin).objective, method(swin).equal_votes, method(swin).probes) == (log_odds, True, 0)
+    assert method(vit) == method([swin, vit]) == METHODS["pyramid"]
+    assert method(swin, "pixels") == METHODS["pixels"]
+
+
+def test_with_equal_votes_a_steep_image_does_not_outvote_the_rest(photos):
+    class Divided(nn.Module):
+        """The first image of a batch wants a dark patch, very much. The others want a bright one."""
+
+        input_size = 32
+
+        def forward(self, pixels):
+            slopes = torch.ones(len(pixels)).index_fill(0, torch.tensor(0), -100)
+            return torch.stack([slopes * pixels.mean((1, 2, 3)), 0 * slopes], dim=1)
+
+    def brightness(equal_votes):
+        plan = Plan.make(Divided(), Settings(target=0, size=8, budget=160), device="cpu")
+        plan = replace(plan, method=replace(plan.method, equal_votes=equal_votes))
+        return Training(plan, gpatch.load_images(photos)).run().tensor()[:3].mean()
+
+    assert brightness(False) < 0.2 < 0.8 < brightness(True)
