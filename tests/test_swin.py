@@ -6,9 +6,10 @@ from torch import nn
 from toys import small_swin, small_vit
 
 import gpatch
+from gpatch.models import bf16
+from gpatch.models.devices import bf16_is_faster
 from gpatch.models.sparse import Tokens
 from gpatch.models.swin import SparseSwin
-from gpatch.models.swin_parts import swin_parts
 from gpatch.patches.deployers import at
 from gpatch.settings import Settings
 from gpatch.training.loop import Training
@@ -60,10 +61,17 @@ def test_it_falls_away_where_it_does_not_fit(library):
     assert not gpatch.load_model(small_swin(library, 80), input_size=80).sparse  # its windows need padding
 
 
+def test_it_falls_away_from_position_embeddings_too_faint_to_show_in_the_logits():
+    assert not gpatch.load_model(small_swin("transformers", use_absolute_embeddings=True), input_size=64).sparse
+
+
 @both_libraries
-def test_in_bf16_it_stays_near_the_model(library):
+def test_in_bf16_it_stays_near_the_model(library, monkeypatch):
+    if not bf16_is_faster(torch.device("cpu")):  # then oneDNN cannot pack the weights
+        monkeypatch.setattr(bf16, "_pack", lambda weight: weight)
+        monkeypatch.setattr(bf16, "_multiply", nn.functional.linear)
     model, pixels = small_swin(library), torch.rand(2, 3, 64, 64, requires_grad=True)
-    sparse = SparseSwin(swin_parts(model), lambda x: x, bf16=True)
+    sparse = SparseSwin.of(bf16.Bf16(model), lambda x: x)
     found = sparse(pixels, Tokens(torch.rand(2, 64).topk(9).indices, sparse.background(pixels), torch.arange(2)))
     assert (found - model(pixels)).norm() < 0.1 * found.norm()
     assert gradient(found, pixels).norm() > 0
@@ -94,17 +102,29 @@ def test_the_default_alone_adapts_to_a_swin():
 
 def test_with_equal_votes_a_steep_image_does_not_outvote_the_rest(photos):
     class Divided(nn.Module):
-        """The first image of a batch wants a dark patch, very much. The others want a bright one."""
+        """Of each four images, one wants a dark patch very much, two want a bright one, and one does not care."""
 
         input_size = 32
 
         def forward(self, pixels):
-            slopes = torch.ones(len(pixels)).index_fill(0, torch.tensor(0), -100)
-            return torch.stack([slopes * pixels.mean((1, 2, 3)), 0 * slopes], dim=1)
+            on_patch, elsewhere = torch.tensor([[-100, 1, 1, 0], [0, 1e4, 1e4, 0]]).repeat(1, 2)[:, : len(pixels)]
+            wish = on_patch * pixels[..., :8, :8].mean((1, 2, 3)) + elsewhere * pixels[..., 8:, 8:].mean((1, 2, 3))
+            return torch.stack([wish, 0 * wish], dim=1)
 
     def brightness(equal_votes):
-        plan = Plan.make(Divided(), Settings(target=0, size=8, budget=160), device="cpu")
+        plan = Plan.make(Divided(), Settings(target=0, size=8, at="0,0", budget=160), device="cpu")
         plan = replace(plan, method=replace(plan.method, equal_votes=equal_votes))
         return Training(plan, gpatch.load_images(photos)).run().tensor()[:3].mean()
 
     assert brightness(False) < 0.2 < 0.8 < brightness(True)
+
+
+def test_a_run_stored_without_the_shortcut_or_equal_votes_resumes_with_fresh_moments(tmp_path, photos):
+    plan = Plan.make(small_swin("timm"), Settings(target=1, size=16, budget=16), device="cpu")
+    earlier = replace(plan, method=replace(METHODS["pyramid"], sparse=False))
+    for stored, keeps_moments in ((earlier, False), (plan, True)):
+        path = tmp_path / str(keeps_moments)
+        patch = Training(stored, gpatch.load_images(photos), path).run()
+        resumed = Training(plan, gpatch.load_images(photos), path)
+        assert bool(resumed.learner.optimizer.state) == keeps_moments
+        assert torch.equal(resumed.run().tensor(), patch.tensor())

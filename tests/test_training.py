@@ -194,6 +194,13 @@ def test_a_run_resumes_where_the_pool_has_another_size(tmp_path, monkeypatch, ph
     assert second.run().training["images_seen"] == 400
 
 
+def test_it_trains_inside_inference_mode(photos):
+    model, options = small_vit(), {"target": 1, "size": 16, "budget": 16}
+    with torch.inference_mode():
+        inside = gpatch.train(model, photos, **options)
+    assert np.array_equal(pixels(inside), pixels(gpatch.train(model, photos, **options)))
+
+
 def test_the_pool_keeps_hard_photos_and_stays_within_its_memory(monkeypatch, photos):
     monkeypatch.setattr(pool, "BACKGROUND_BYTES", 1)
     photo_pool = pool.Pool(

@@ -58,7 +58,7 @@ def small_vit(**changes) -> nn.Module:
     return timm.create_model("vit_tiny_patch16_224", **shape | changes).eval()
 
 
-def small_swin(library: str, size: int = 64) -> nn.Module:
+def small_swin(library: str, size: int = 64, **changes) -> nn.Module:
     """From pixels to five logits, with tokens of 8 px. Its weights are large, so that every part moves the answer."""
     from transformers import SwinConfig, SwinForImageClassification
 
@@ -69,7 +69,7 @@ def small_swin(library: str, size: int = 64) -> nn.Module:
     if library == "timm":
         model = timm.create_model("swin_tiny_patch4_window7_224", img_size=size, num_classes=5, **shape)
     else:
-        model = _Logits(SwinForImageClassification(SwinConfig(image_size=size, num_labels=5, **shape)))
+        model = _Logits(SwinForImageClassification(SwinConfig(image_size=size, num_labels=5, **shape | changes)))
     for name, weight in model.requires_grad_(False).named_parameters():
         if weight.ndim == 2:
             weight.normal_(std=1 if "bias_table" in name else weight.shape[1] ** -0.5)

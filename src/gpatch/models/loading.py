@@ -87,7 +87,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
         return result
 
     def differentiable(pixels: Tensor, tokens: Tokens | None) -> Tensor:
-        return sparse(pixels, tokens) if sparse else fast(normalised(pixels))
+        return sparse(pixels, tokens) if sparse and (tokens or sparse.faster_whole) else fast(normalised(pixels))
 
     return Victim(
         name=network.name,

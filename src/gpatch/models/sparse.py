@@ -28,6 +28,7 @@ class Sparse:
     token_size: tuple[int, int]  # in pixels
     count: int  # of tokens in an image
     background_shape: tuple[int, ...]
+    faster_whole = False  # than the model itself, even when every token runs
 
     def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
         """Logits. With no `tokens`, they all run."""

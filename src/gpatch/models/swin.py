@@ -59,7 +59,7 @@ class Windows:
 class SparseSwin(Sparse):
     @classmethod
     def of(cls, network: nn.Module, normalised: Layer) -> SparseSwin | None:
-        """The shortcut for this network, if it is a Swin whose windows fit its image without padding."""
+        """The shortcut for this network, if it is a Swin whose windows fit its square image without padding."""
         try:
             swin = swin_parts(network.network if isinstance(network, Bf16) else network)
             return cls(swin, normalised, isinstance(network, Bf16)) if swin and swin.merges else None

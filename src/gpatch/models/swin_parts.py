@@ -32,7 +32,9 @@ def swin_parts(network: Any) -> Swin | None:
     if type(network) is SwinTransformer:
         return _from_timm(network)
     model = getattr(network, "model", None)
-    return _from_transformers(model) if type(model).__name__ == "SwinForImageClassification" else None
+    if model is None or type(model).__name__ != "SwinForImageClassification" or model.config.use_absolute_embeddings:
+        return None
+    return _from_transformers(model)
 
 
 def _chain(first: Layer, second: Layer) -> Layer:

@@ -23,6 +23,8 @@ type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, q
 
 
 class SparseViT(Sparse):
+    faster_whole = True
+
     @classmethod
     def of(cls, network: nn.Module, normalised: Callable[[Tensor], Tensor]) -> SparseViT | None:
         """The shortcut for this network, if it is the kind of ViT that `_run` mirrors."""

@@ -39,6 +39,7 @@ class Interrupted(KeyboardInterrupt):
         self.patch = patch
 
 
+@torch.inference_mode(False)
 def train(
     model: Models,
     images: ImageSource | None = None,
@@ -72,7 +73,7 @@ class Training:
         self.picker, rest = Picker.set_apart(plan, images)
         self.pool = Pool(rest, plan, self.picker.fingerprints)
         self.learner = Learner(plan, self.pool, workers)
-        self.state = State()
+        self.state = State(equal_votes=plan.method.equal_votes)
         self._unread: list[Tensor] = []
         if checkpoint and checkpoint.exists():
             self._resume(*load_checkpoint(checkpoint, self.job))
@@ -185,6 +186,9 @@ class Training:
         if "best" in tensors:
             self.picker.best = Patch.from_tensor(tensors.pop("best"))
             self.picker.best_merit = max(check["merit"] for check in state.checks)
+        if state.equal_votes != self.plan.method.equal_votes:  # moments of another scale would stall the run
+            tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("adam.")}
+            state.equal_votes = self.plan.method.equal_votes
         stored = tensors["pool.members"], tensors["pool.ease"]
         tensors["pool.members"], tensors["pool.ease"] = self.pool.refit(*stored, state.admitted)
         self.learner.restore(tensors)

@@ -37,7 +37,6 @@ class Pool(nn.Module):
         sparse = {n: v.sparse for n, v in enumerate(plan.victims) if v.sparse and plan.method.sparse}
         each = sum(math.prod(model.background_shape) * model.dtype.itemsize for model in sparse.values())
         self.slots = min(most, max(MIN_SLOTS, BACKGROUND_BYTES // max(1, each)))
-        self.growth = 4 if first.device.type == "cpu" else max(1, min(32, self.slots // 2))  # photos that join at once
         self.shortcuts = {n: Shortcut(plan.victims[n], model, plan, self.slots) for n, model in sparse.items()}
         self.answers = self.pixels.new_zeros(len(plan.victims), self.slots, dtype=torch.long)  # for untargeted runs
         self.admitted = 0
@@ -48,6 +47,11 @@ class Pool(nn.Module):
 
     def __len__(self) -> int:
         return min(self.admitted, self.slots)
+
+    @property
+    def growth(self) -> int:
+        """How many photos join at once."""
+        return 4 if self.pixels.is_cpu else max(1, min(32, self.slots // 2))
 
     def admit(self, total: int) -> None:
         """Let photos join until `total` have since the run began, or until all are in."""
@@ -64,8 +68,8 @@ class Pool(nn.Module):
     def refit(self, members: Tensor, ease: Tensor, admitted: int) -> tuple[Tensor, Tensor]:
         """A checkpoint's buffers for this pool, as the room for photos depends on the machine and the release."""
         if len(members) < self.slots:
-            self.slots, self.growth = len(members), min(self.growth, len(members))
-            self.members, self.ease = nn.Buffer(members), nn.Buffer(ease)
+            self.slots = len(members)
+            self.members, self.ease = nn.Buffer(self.members[: self.slots]), nn.Buffer(self.ease[: self.slots])
         kept = torch.arange(self.slots, device=ease.device)
         if min(admitted, len(members)) > self.slots:
             kept = ease[:admitted].argsort(stable=True)[: self.slots]

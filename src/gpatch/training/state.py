@@ -25,6 +25,7 @@ class State:
     decoded: int = 0  # photos
     admitted: int = 0  # to the pool
     restarted_at: float = 0  # the share of the run that was done; 0 if it never restarted
+    equal_votes: bool = False  # which decides the scale of Adam's moments
     curve: list[dict[str, float]] = field(default_factory=list)  # on training photos
     checks: list[dict[str, float]] = field(default_factory=list)  # on the photos that pick the patch
     pending: list[float] = field(default_factory=list)  # margins since the curve's last point
