@@ -234,6 +234,18 @@ def test_a_stuck_run_restarts_and_then_says_what_to_change(tmp_path, photos):
     assert "Raise --budget" in " ".join(result["notes"])
 
 
+def test_a_run_that_still_gains_on_the_picking_photos_is_not_restarted(monkeypatch, photos):
+    class Distant(ChannelMeans):
+        def forward(self, x):
+            return super().forward(x) + torch.tensor([1000.0, 0, 0], device=x.device)
+
+    monkeypatch.setattr(loop, "is_stuck", lambda curve: True)
+    monkeypatch.setattr(picking, "FIRST_CHECK", 8)
+    training = gpatch.train(Distant(), photos, target=2, size=16, budget=200).training
+    assert [check["success"] for check in training["checks"]] == [0, 0, 0]
+    assert not training["restarted"]
+
+
 class TestFolder:
     @pytest.fixture
     def run(self, tmp_path, toy, photos):

@@ -143,7 +143,7 @@ class Training:
         stuck = before < RESCUE_AT <= done < 1 and is_stuck(state.curve)
         if (stuck or self.picker.is_due(state.checks, state.images, done)) and self.picker:
             state.checks.append(point | self.picker.check(self.learner.patch()))
-        if stuck and not (self.picker and state.checks[-1]["success"]):
+        if stuck and not shows_promise(state.checks):
             state.restarted_at = done
             self.learner = Learner(self.plan, self.pool, self.workers, attempt=1)
 
@@ -211,3 +211,11 @@ def is_stuck(curve: list[dict[str, float]]) -> bool:
     earlier, later = curve[-2 * third : -third], curve[-third:]
     failing = fmean(point["success"] for point in later) < 0.02
     return failing and fmean(point["margin"] for point in later) <= fmean(point["margin"] for point in earlier)
+
+
+def shows_promise(checks: list[dict[str, float]]) -> bool:
+    """On the picking photos. Training margins can fall while a patch improves, because the pool grows harder."""
+    if not checks:
+        return False
+    *earlier, last = checks
+    return last["success"] > 0 or last["merit"] > max((check["merit"] for check in earlier), default=math.inf)
