@@ -23,6 +23,17 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
+def contest_parser(about: str, model: str, size: int, limit: int = 200) -> argparse.ArgumentParser:
+    """With the options that `contest` reads, and these defaults."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("train")
+    parser.add_argument("test")
+    parser.add_argument("--model", default=model)
+    parser.add_argument("--size", type=int, default=size)
+    parser.add_argument("--limit", type=int, default=limit)
+    return parser
+
+
 def contest(options: argparse.Namespace) -> tuple[gpatch.Victim, gpatch.Images, TestSet, TestSet]:
     """A warmed-up victim, and three separate sets of photos: to train on, to tune on and to score on."""
     victim, images = gpatch.load_model(options.model), gpatch.load_images(options.train)

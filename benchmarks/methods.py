@@ -3,24 +3,18 @@
 python benchmarks/methods.py TRAIN_PHOTOS TEST_PHOTOS --model vit_tiny_patch16_224
 """
 
-import argparse
 from functools import cache
 
-from common import FOLDER, contest, note, publish
+from common import FOLDER, contest, contest_parser, note, publish
 
 import gpatch
 from gpatch.evaluation.scorer import Attack, score
 from gpatch.evaluation.testset import TestSet
 from gpatch.training.methods import METHODS
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("train")
-parser.add_argument("test")
-parser.add_argument("--model", default="vit_tiny_patch16_224")
-parser.add_argument("--size", type=int, default=80)
+parser = contest_parser(__doc__, "vit_tiny_patch16_224", size=80)
 parser.add_argument("--minutes", type=float, default=0.5)
 parser.add_argument("--seeds", type=int, default=3)
-parser.add_argument("--limit", type=int, default=200)
 parser.add_argument("--rates", nargs=len(METHODS), type=float, help=f"for {', '.join(METHODS)}, in place of tuning")
 parser.add_argument("--long", type=float, help="minutes for one more run of the paper's generator")
 options = parser.parse_args()

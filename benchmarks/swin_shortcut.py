@@ -3,23 +3,17 @@
 python benchmarks/swin_shortcut.py TRAIN_PHOTOS TEST_PHOTOS
 """
 
-import argparse
 from dataclasses import replace
 
-from common import FOLDER, contest, note, publish
+from common import FOLDER, contest, contest_parser, note, publish
 
 from gpatch.evaluation.scorer import Attack, score
 from gpatch.settings import Settings
 from gpatch.training.loop import Training
 from gpatch.training.plan import Plan
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("train")
-parser.add_argument("test")
-parser.add_argument("--model", default="microsoft/swin-base-patch4-window7-224")
-parser.add_argument("--size", type=int, default=80)
+parser = contest_parser(__doc__, "microsoft/swin-base-patch4-window7-224", size=80, limit=150)
 parser.add_argument("--minutes", type=float, default=4)
-parser.add_argument("--limit", type=int, default=150)
 options = parser.parse_args()
 
 victim, training, _, test = contest(options)

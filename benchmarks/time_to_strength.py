@@ -3,25 +3,18 @@
 python benchmarks/time_to_strength.py TRAIN_PHOTOS TEST_PHOTOS --model vit_tiny_patch16_224
 """
 
-import argparse
-
 import numpy as np
 import torch
 from art_attack import Art
-from common import FOLDER, contest, note, publish
+from common import FOLDER, contest, contest_parser, note, publish
 
 import gpatch
 from gpatch.evaluation.scorer import Attack, score
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("train")
-parser.add_argument("test")
-parser.add_argument("--model", default="vit_tiny_patch16_224")
+parser = contest_parser(__doc__, "vit_tiny_patch16_224", size=64)
 parser.add_argument("--targets", nargs="+", default=["toaster", "banana", "goldfish"])
-parser.add_argument("--size", type=int, default=64)
 parser.add_argument("--seconds", type=float, default=100, help="that ART at its best is given")
 parser.add_argument("--rates", nargs="+", type=float, default=[0.02, 0.05], help="to tune ART over")
-parser.add_argument("--limit", type=int, default=200)
 options = parser.parse_args()
 
 torch.manual_seed(0)
