@@ -41,7 +41,8 @@ class Windows:
         rows, columns = (part[..., None] - part[:, None] for part in (self.cells // self.side, self.cells % self.side))
         apart = torch.maximum(rows.abs(), columns.abs()) >= self.size
         offsets = (rows + self.size - 1) * (2 * self.size - 1) + columns + self.size - 1
-        bias = self.block.offset_bias.T[:, offsets.masked_fill(apart, 0)].masked_fill(apart, -100)
+        # The model's own -100 would leave subnormal weights, which a CPU is slow to multiply.
+        bias = self.block.offset_bias.T[:, offsets.masked_fill(apart, 0)].masked_fill(apart, -torch.inf)
         return bias.flatten(0, 1)[None].contiguous()
 
     def __call__(self, x: Tensor, cells: Tensor, number: int, fill: Fill) -> Tensor:
