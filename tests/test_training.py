@@ -201,6 +201,23 @@ def test_it_trains_inside_inference_mode(photos):
     assert np.array_equal(pixels(inside), pixels(gpatch.train(model, photos, **options)))
 
 
+def test_a_model_that_was_loaded_inside_inference_mode_trains(photos):
+    model, options = small_vit(), {"target": 1, "size": 16, "budget": 16}
+    with torch.inference_mode():
+        victim = gpatch.load_model(model)
+    expected = gpatch.train(model, photos, **options)
+    assert np.array_equal(pixels(gpatch.train(victim, photos, **options)), pixels(expected))
+
+
+def test_it_trains_and_reports_inside_inference_mode(photos, tmp_path):
+    model, options = small_vit(), {"target": 1, "size": 16, "budget": 16, "extras": False}
+    gpatch.train_and_report(tmp_path / "outside", model, photos, **options)
+    with torch.inference_mode():
+        gpatch.train_and_report(tmp_path / "inside", model, photos, **options)
+    inside, outside = (gpatch.load_patch(tmp_path / name / "patch.png") for name in ("inside", "outside"))
+    assert np.array_equal(pixels(inside), pixels(outside))
+
+
 def test_the_pool_keeps_hard_photos_and_stays_within_its_memory(monkeypatch, photos):
     monkeypatch.setattr(pool, "BACKGROUND_BYTES", 1)
     photo_pool = pool.Pool(

@@ -12,6 +12,8 @@ from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from gpatch.errors import InputError
 from gpatch.evaluation.evaluate import assess
 from gpatch.evaluation.score import Score
@@ -65,6 +67,7 @@ def train_and_report(
 
 
 class Run:
+    @torch.inference_mode(False)
     def __init__(
         self,
         model: Models = DEFAULT_MODEL,
@@ -98,6 +101,7 @@ class Run:
             **self.scoring,
         }
 
+    @torch.inference_mode(False)
     def into(self, folder: Path, workers: Workers = ALONE, progress: Progress = silent) -> dict[str, Any]:
         """Do what is still to do in `folder`. Only the leading worker scores, writes and gets a result."""
         checkpoint, result = folder / CHECKPOINT_FILE, folder / RESULT_FILE

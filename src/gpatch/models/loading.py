@@ -23,10 +23,11 @@ from gpatch.settings import DEFAULT_MODEL
 
 type ModelSource = Victim | nn.Module | str | os.PathLike[str]
 
-# Answers closer than this share of the largest logit are settled in fp32.
-CLOSE_CALL = 0.015
+# Answers closer than this share of the largest logit are settled in fp32. docs/scoring.md has bf16's error.
+CLOSE_CALL = 0.03
 
 
+@torch.inference_mode(False)  # weights made in that mode could never pass a gradient back
 def load_model(
     source: ModelSource = DEFAULT_MODEL,
     device: str | torch.device | None = None,
