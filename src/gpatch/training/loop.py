@@ -39,7 +39,7 @@ class Interrupted(KeyboardInterrupt):
         self.patch = patch
 
 
-@torch.inference_mode(False)
+@torch.inference_mode(False)  # which also turns gradients on, for a caller inside no_grad
 def train(
     model: Models,
     images: ImageSource | None = None,
@@ -121,8 +121,7 @@ class Training:
         # Each step's chance depends on the seed and its number alone, so a resumed run repeats an unbroken one.
         seed = int.from_bytes(hashlib.sha256(f"{settings.seed} {state.steps}".encode()).digest()[:7])
         rng = torch.Generator(self.learner.device).manual_seed(seed)
-        with torch.inference_mode(False), torch.enable_grad():
-            self._unread.append(self.learner.step(count, stage, rng))
+        self._unread.append(self.learner.step(count, stage, rng))
         state.steps, state.images = state.steps + 1, state.images + count
 
     def _read_margins(self) -> None:
