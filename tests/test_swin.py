@@ -1,6 +1,8 @@
+import json
 from dataclasses import replace
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from toys import small_swin, small_vit
@@ -11,9 +13,9 @@ from gpatch.models.devices import bf16_is_faster
 from gpatch.models.sparse import Tokens
 from gpatch.models.swin import SparseSwin
 from gpatch.patches.deployers import at
+from gpatch.patches.generators import Pyramid
 from gpatch.settings import Settings
 from gpatch.training.loop import Training
-from gpatch.training.losses import log_odds
 from gpatch.training.methods import METHODS
 from gpatch.training.plan import Plan
 
@@ -95,7 +97,9 @@ def test_the_default_alone_adapts_to_a_swin():
     def method(models, name="pyramid"):
         return Plan.make(models, Settings(target=1, size=16, method=name)).method
 
-    assert (method(swin).objective, method(swin).equal_votes, method(swin).probes) == (log_odds, True, 0)
+    assert (method(swin).sparse, method(swin).equal_votes, method(swin).probes) == (True, True, 0)
+    assert method(swin).stage(0, 0).mlp_gradient == method(swin).stage(0.9, 9000).mlp_gradient < 1
+    assert not METHODS["pyramid"].for_swin(on_cpu=False).sparse
     assert method(vit) == method([swin, vit]) == METHODS["pyramid"]
     assert method(swin, "pixels") == METHODS["pixels"]
 
@@ -128,3 +132,16 @@ def test_a_run_stored_without_the_shortcut_or_equal_votes_resumes_with_fresh_mom
         resumed = Training(plan, gpatch.load_images(photos), path)
         assert bool(resumed.learner.optimizer.state) == keeps_moments
         assert torch.equal(resumed.run().tensor(), patch.tensor())
+
+
+def test_a_checkpoint_in_format_1_resumes_with_the_patch_that_it_held(tmp_path, photos):
+    plan, path = Plan.make(small_swin("timm"), Settings(target=1, size=16, budget=16), device="cpu"), tmp_path / "saved"
+    earlier = Training(replace(plan, method=replace(plan.method, generator=Pyramid)), gpatch.load_images(photos), path)
+    earlier.run()
+    with safetensors.safe_open(path, "pt") as file:
+        record = json.loads(file.metadata()["gpatch"]) | {"format": 1}
+        tensors = {name: file.get_tensor(name).clone() for name in list(file.keys()) if name != "generator.gains"}
+    path.write_bytes(safetensors.torch.save(tensors, {"gpatch": json.dumps(record)}))
+    assert torch.equal(
+        Training(plan, gpatch.load_images(photos), path).learner.generator(), earlier.learner.generator()
+    )

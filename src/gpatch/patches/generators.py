@@ -1,6 +1,7 @@
 """Generators: modules that return a 3 x H x W patch in [0, brightness]."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -69,13 +70,14 @@ class Pixels(PatchGenerator):
 class Pyramid(Pixels):
     """Pixels, plus images of a half, a quarter and an eighth the size that let whole regions move at once."""
 
-    def __init__(self, size: tuple[int, int], brightness: float) -> None:
+    def __init__(self, size: tuple[int, int], brightness: float, gains: Sequence[float] = (1, 1, 1)) -> None:
         super().__init__(size, brightness)
+        self.gains = nn.Buffer(torch.tensor(gains).float())  # under Adam, these set how fast each coarse image moves
         shapes = [[math.ceil(side / factor) for side in size] for factor in (2, 4, 8)]
         self.coarse = nn.ParameterList(0.1 * torch.randn(1, 3, *shape) for shape in shapes)
 
     def unbounded(self) -> Tensor:
         total: Tensor = self.pixels
-        for level in self.coarse:
-            total = total + functional.interpolate(level, self.size, mode="bilinear")[0]
+        for level, gain in zip(self.coarse, self.gains, strict=True):
+            total = total + gain * functional.interpolate(level, self.size, mode="bilinear")[0]
         return total

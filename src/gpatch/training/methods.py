@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
 
 from gpatch.patches.generators import GPatch, PatchGenerator, Pixels, Pyramid
-from gpatch.training.losses import lead, log_odds, log_probability
+from gpatch.training.losses import lead, log_probability
 
 DECAY_SHARE = 0.7  # of the run, over which the learning rate falls to zero
 PROBES_FROM = 0.6  # of the run; earlier, they cost more than they teach
@@ -35,16 +36,28 @@ class Method:
     sparse: bool = False  # on a plain ViT or a Swin, run only the tokens around the patch
     probes: int = 0  # late in the run, this many other tokens show the patch's effect on the rest
     mlp_gradient: float = 1  # the share of the gradient that each MLP passes at the start
+    damping_fades: bool = True
     half_batches: int = 0  # a new patch takes half batches for this many images, while steps count for more than noise
     equal_votes: bool = False  # every image's gradient has the same length
 
-    def for_swin(self) -> Method:
+    def for_swin(self, on_cpu: bool) -> Method:
         """With the changes that help a Swin and not a ViT."""
-        return replace(self, objective=log_odds, equal_votes=True, probes=0) if self.sparse else self
+        if not self.sparse:
+            return self
+        return replace(
+            self,
+            generator=partial(Pyramid, gains=(0.4, 0.2, 0.2)),
+            weight_decay=0.06,
+            sparse=on_cpu,
+            probes=0,
+            mlp_gradient=0.8,
+            damping_fades=False,
+            equal_votes=True,
+        )
 
     def stage(self, done: float, images: int) -> Stage:
         rate = self.learning_rate * min(1, (1 - done) / DECAY_SHARE)
-        damping = max(0, 1 - max(done, images / DAMPED_IMAGES))
+        damping = max(0, 1 - max(done, images / DAMPED_IMAGES)) if self.damping_fades else 1
         return Stage(rate, self.probes if done >= PROBES_FROM else 0, self.mlp_gradient**damping)
 
 

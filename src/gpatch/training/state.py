@@ -9,12 +9,13 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from gpatch.errors import InputError, first_line
 from gpatch.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -42,8 +43,10 @@ def load_checkpoint(path: Path, job: dict[str, Any]) -> tuple[State, dict[str, T
         with safetensors.safe_open(path, "pt") as file:
             record = json.loads(file.metadata()["gpatch"])
             tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-        if record["format"] != FORMAT:
+        if record["format"] not in (1, FORMAT):
             raise ValueError(f"it is in format {record['format']}, from another gpatch")
+        if record["format"] == 1 and "generator.coarse.0" in tensors:  # its pyramid's levels all count in full
+            tensors["generator.gains"] = torch.ones(3)
         state, its_job = State(**record["state"]), dict(record["job"])
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot resume from {path}: {first_line(error)}. Delete it to start again.") from None

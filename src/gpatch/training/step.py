@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gpatch.errors import InputError
+from gpatch.models.graphs import Graphs
 from gpatch.models.pieces import Pieces
 from gpatch.models.sparse import Tokens
 from gpatch.patches.file import Patch
@@ -33,7 +34,7 @@ class Learner(nn.Module):
         self.optimizer = torch.optim.AdamW(
             self.generator.parameters(), betas=(0.5, 0.99), weight_decay=method.weight_decay, fused=True
         )
-        self.pieces = Pieces(self.device)
+        self.pieces, self.graphs = Pieces(self.device), [Graphs() for _ in plan.victims]
 
     def patch(self) -> Patch:
         ceiling = math.floor(self.plan.settings.brightness * 255) / 255  # rounding must not lift it out of range
@@ -91,16 +92,21 @@ class Learner(nn.Module):
         classes = self.pool.answers[number, slots] if target is None else torch.full_like(slots, target)
         objective = escape if target is None else self.plan.method.objective
 
-        def learn(piece: slice) -> tuple[Tensor, Tensor]:
-            pixels = attacked[piece].detach().requires_grad_()
-            logits = victim.differentiable(pixels, tokens and tokens.part(piece))
+        def learn(pixels: Tensor, classes: Tensor, *chosen: Tensor) -> tuple[Tensor, Tensor]:
+            pixels = pixels.detach().requires_grad_()
+            logits = victim.differentiable(pixels, tokens and tokens._replace(live=chosen[0], photos=chosen[1]))
             if not logits.requires_grad:
                 raise InputError(f"No gradient comes through {victim}. Take no_grad or detach out of its forward.")
             damp_mlps(logits, stage.mlp_gradient)
-            (gradient,) = torch.autograd.grad(objective(logits, classes[piece]).sum(), pixels)
-            return gradient, attack_margin(logits.detach(), classes[piece], target is not None)
+            (gradient,) = torch.autograd.grad(objective(logits, classes).sum(), pixels)
+            return gradient, attack_margin(logits.detach(), classes, target is not None)
 
-        gradients, margins = zip(*self.pieces.map(learn, len(slots)), strict=True)
+        def replay(piece: slice) -> tuple[Tensor, ...]:
+            inputs = attacked, classes, *((tokens.live, tokens.photos) if tokens else ())  # all that varies by step
+            name = stage.probes, stage.mlp_gradient, len(slots), self.pieces.size
+            return self.graphs[number].run(name, learn, *(tensor[piece] for tensor in inputs))
+
+        gradients, margins = zip(*self.pieces.map(replay, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
 
 
