@@ -44,7 +44,8 @@ def score(name: str, photos: Path, positions: int) -> None:
         patch, info["target"], test_set(info["model"], photos), Placement(), positions=positions, extras=False
     )
     row = {key: info[key] for key in ("model", "size", "method", "target_name", "total_images")} | result.figures()
-    publish(f"gallery/{name}", [note(row | {"positions": positions, "all_positions": result.all_positions})])
+    folder = "rescored" if options.again else "gallery"
+    publish(f"{folder}/{name}", [note(row | {"positions": positions, "all_positions": result.all_positions})])
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -53,6 +54,7 @@ parser.add_argument("photos", type=Path)
 parser.add_argument("names", nargs="+", choices=COMMANDS, metavar="NAME")
 parser.add_argument("--positions", type=int, default=1)
 parser.add_argument("--limit", type=int, help="score on only this many photos")
+parser.add_argument("--again", action="store_true", help="keep the score beside the first, as a check on it")
 options = parser.parse_args()
 for name in options.names:
     if options.action == "train":

@@ -34,6 +34,10 @@ def rate(row: dict) -> str:
     return f"{percent(row['asr'])} ({percent(low)} to {percent(high)})"
 
 
+def device(found: dict) -> str:
+    return "GPU" if found["machine"]["processor"].startswith("NVIDIA") else "CPU"
+
+
 def means(rows: list[dict]) -> dict[tuple[str, float], dict]:
     """Over the targets, for each trainer and share of ART's time."""
     groups: dict[tuple[str, float], list[dict]] = {}
@@ -61,7 +65,7 @@ def plot() -> bytes:
 
 if __name__ == "__main__":
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE), trim_blocks=True, keep_trailing_newline=True)
-    templates.filters |= {"percent": percent, "rate": rate, "means": means}
+    templates.filters |= {"percent": percent, "rate": rate, "means": means, "device": device}
     page = templates.get_template("results.md.jinja").render(data=data, under=under, paper=BY_SIZE, goals=GOALS)
     (DOCS / "results.md").write_text(page)
     (DOCS / "time-to-strength.png").write_bytes(plot())
