@@ -19,6 +19,7 @@ from common import ROOT, note, publish
 import gpatch
 from gpatch.evaluation.evaluate import assess, first_photos
 from gpatch.evaluation.testset import TestSet
+from gpatch.models.devices import bf16_is_faster, pick_device
 from gpatch.settings import Placement
 
 COMMANDS = tomllib.loads((ROOT / "gallery" / "commands.toml").read_text())
@@ -56,6 +57,8 @@ parser.add_argument("--positions", type=int, default=1)
 parser.add_argument("--limit", type=int, help="score on only this many photos")
 parser.add_argument("--again", action="store_true", help="keep the score beside the first, as a check on it")
 options = parser.parse_args()
+if options.again and bf16_is_faster(pick_device()):
+    parser.error("--again is a check in fp32, so it needs a machine without bf16.")
 for name in options.names:
     if options.action == "train":
         train(name, options.photos)

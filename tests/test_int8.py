@@ -5,7 +5,7 @@ import torch
 from toys import small_vit
 
 import gpatch
-from gpatch.models import int8, loading, vit
+from gpatch.models import devices, int8, loading, vit
 from gpatch.models.int8 import Int8Linear
 from gpatch.models.sparse import Tokens
 
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), re
 @pytest.fixture
 def without_bf16(monkeypatch):
     monkeypatch.setattr(loading, "bf16_is_faster", lambda _: False)
-    monkeypatch.setattr(vit, "int8_is_faster", lambda _: True)
+    monkeypatch.setattr(devices, "bf16_is_faster", lambda _: False)
 
 
 @pytest.fixture

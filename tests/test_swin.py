@@ -145,3 +145,10 @@ def test_a_checkpoint_in_format_1_resumes_with_the_patch_that_it_held(tmp_path, 
     assert torch.equal(
         Training(plan, gpatch.load_images(photos), path).learner.generator(), earlier.learner.generator()
     )
+
+
+def test_the_coarse_images_count_by_their_gains():
+    pyramid = Pyramid((16, 16), 1, gains=(0.4, 0.2, 0.1))
+    for level, value in zip(pyramid.parameters(), (1, 10, 100, 1000), strict=True):
+        nn.init.constant_(level, value)
+    assert torch.allclose(pyramid.unbounded(), torch.tensor(125.0))

@@ -1,10 +1,13 @@
 """CUDA graphs. A step is a great many small kernels, which Python launches more slowly than a GPU runs them."""
 
+import pickle
+import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,27 +17,37 @@ PLAIN_CALLS = 2  # before recording: the first call sets things up, and a shape 
 
 
 class Graphs:
-    """Each graph holds its own memory, so only those of the latest name are kept."""
+    """Each graph holds its own memory, so only those of the latest phase are kept."""
 
     def __init__(self) -> None:
-        self.name: Hashable = None
+        self.phase: Hashable = None
         self.calls: Counter[Hashable] = Counter()
         self.replays: dict[Hashable, Work | None] = {}
 
+    def enter(self, phase: Hashable) -> None:
+        if phase != self.phase:
+            self.phase, self.calls, self.replays = phase, Counter(), {}
+
     def run(self, name: Hashable, work: Work, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """`work(*inputs)`, replayed where it can be. Calls that share a name and shapes must do the same work."""
-        if name != self.name:
-            self.name, self.calls, self.replays = name, Counter(), {}
-        key = tuple(tensor.shape for tensor in inputs)
+        """`work(*inputs)`, replayed where it can be. In a phase, calls of one name and shapes must do the same work."""
+        key = name, *(tensor.shape for tensor in inputs)
         if inputs[0].is_cuda and self.calls[key] == PLAIN_CALLS:
+            before = _host_chance()
             with torch.cuda.device(inputs[0].device):
-                self.replays[key] = _record(work, inputs)
+                replay = _record(work, inputs)
+            # A graph would repeat one draw for ever, and so train against less than a randomised model does.
+            self.replays[key] = replay if _host_chance() == before else None
         self.calls[key] += 1
         return (self.replays.get(key) or work)(*inputs)
 
 
+def _host_chance() -> bytes:
+    """The state of the global generators that are not on the GPU."""
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
+
+
 def _record(work: Work, examples: Sequence[Tensor]) -> Work | None:
-    """None for work that a graph cannot hold: it waits for the GPU, has chance of its own, or needs more memory."""
+    """None for work that a graph cannot hold: it waits for the GPU, needs more memory, or replays differently."""
     inputs, graph, stream = [tensor.clone() for tensor in examples], torch.cuda.CUDAGraph(), torch.cuda.Stream()
     try:
         stream.wait_stream(torch.cuda.current_stream())

@@ -106,6 +106,8 @@ class Training:
         except KeyboardInterrupt:
             # The step may be half done, so the last checkpoint stays as it is.
             raise Interrupted(self._result()) from None
+        finally:
+            self.learner.graphs.enter(None)  # frees their memory for scoring
         return self._result()
 
     def _step(self) -> None:

@@ -34,7 +34,7 @@ class Learner(nn.Module):
         self.optimizer = torch.optim.AdamW(
             self.generator.parameters(), betas=(0.5, 0.99), weight_decay=method.weight_decay, fused=True
         )
-        self.pieces, self.graphs = Pieces(self.device), [Graphs() for _ in plan.victims]
+        self.pieces, self.graphs = Pieces(self.device), Graphs()
 
     def patch(self) -> Patch:
         ceiling = math.floor(self.plan.settings.brightness * 255) / 255  # rounding must not lift it out of range
@@ -103,8 +103,8 @@ class Learner(nn.Module):
 
         def replay(piece: slice) -> tuple[Tensor, ...]:
             inputs = attacked, classes, *((tokens.live, tokens.photos) if tokens else ())  # all that varies by step
-            name = stage.probes, stage.mlp_gradient, len(slots), self.pieces.size
-            return self.graphs[number].run(name, learn, *(tensor[piece] for tensor in inputs))
+            self.graphs.enter((stage.probes, stage.mlp_gradient, len(slots), self.pieces.size))
+            return self.graphs.run(number, learn, *(tensor[piece] for tensor in inputs))
 
         gradients, margins = zip(*self.pieces.map(replay, len(slots)), strict=True)
         return torch.cat(gradients), torch.cat(margins)
