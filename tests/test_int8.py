@@ -7,7 +7,7 @@ from toys import small_vit
 import gpatch
 from gpatch.models import devices, int8, loading, vit
 from gpatch.models.int8 import Int8Linear
-from gpatch.models.sparse import Tokens
+from gpatch.models.vit import Tokens
 
 pytestmark = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="int8 is used on x86 alone")
 

@@ -8,14 +8,13 @@ from torch import nn
 from toys import COLOURS, ChannelMeans, small_vit, tinted
 
 import gpatch
-from gpatch.models.attention import WrittenOutAttention, attention
+from gpatch.models.attention import WrittenOutAttention
 from gpatch.models.bf16 import Bf16
 from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster
 from gpatch.models.pieces import Pieces
 from gpatch.models.pretrained import build_pretrained
-from gpatch.models.sparse import Tokens
-from gpatch.models.vit import SparseViT
+from gpatch.models.vit import SparseViT, Tokens
 from gpatch.patches.deployers import at
 
 IMAGENET = Classes.of_model(1000, None)
@@ -151,15 +150,6 @@ def test_written_out_attention_is_the_fused_kernels(mask, options):
         found = nn.functional.scaled_dot_product_attention(*inputs, attn_mask=mask, **options)
     assert (found - expected).norm() < 0.008 * expected.norm()
     assert torch.equal(found, expected) == (mask is not None and mask.dtype == torch.bool)  # only that one is passed on
-
-
-@pytest.mark.parametrize("keys", [49, 197])
-def test_attention_in_fp32_is_the_fused_kernels_with_keys_masked_out(keys):
-    inputs = torch.randn(3, 2, 2, keys, 16, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    mask = torch.full((keys, keys), -torch.inf).triu(1)
-    found, expected = attention(*inputs, mask), nn.functional.scaled_dot_product_attention(*inputs, mask)
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(mixed.square().sum(), inputs) for mixed in (found, expected)))
 
 
 def test_the_shortcut_falls_away_where_it_does_not_fit():

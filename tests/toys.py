@@ -58,8 +58,8 @@ def small_vit(**changes) -> nn.Module:
     return timm.create_model("vit_tiny_patch16_224", **shape | changes).eval()
 
 
-def small_swin(library: str, size: int = 64, **changes) -> nn.Module:
-    """From pixels to five logits, with tokens of 8 px. Its weights are large, so that every part moves the answer."""
+def small_swin(library: str) -> nn.Module:
+    """From pixels to five logits. Its weights are large, so that every part moves the answer."""
     from transformers import SwinConfig, SwinForImageClassification
 
     from gpatch.models.network import _Logits
@@ -67,9 +67,9 @@ def small_swin(library: str, size: int = 64, **changes) -> nn.Module:
     torch.manual_seed(0)
     shape = {"patch_size": 2, "embed_dim": 8, "depths": [2, 2, 2, 2], "num_heads": [1, 2, 2, 4], "window_size": 4}
     if library == "timm":
-        model = timm.create_model("swin_tiny_patch4_window7_224", img_size=size, num_classes=5, **shape)
+        model = timm.create_model("swin_tiny_patch4_window7_224", img_size=64, num_classes=5, **shape)
     else:
-        model = _Logits(SwinForImageClassification(SwinConfig(image_size=size, num_labels=5, **shape | changes)))
+        model = _Logits(SwinForImageClassification(SwinConfig(image_size=64, num_labels=5, **shape)))
     for name, weight in model.requires_grad_(False).named_parameters():
         if weight.ndim == 2:
             weight.normal_(std=1 if "bias_table" in name else weight.shape[1] ** -0.5)

@@ -1,4 +1,4 @@
-"""Attention written out for the CPU, where torch's fused kernel is slower: by far in bf16, a little on few keys."""
+"""Attention written out for the CPU, where torch's fused kernel takes two to four times as long in bf16."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 MAX_SCORES = 2**26  # past this many, the fused kernel is kept, because it never holds them all
-FEW_KEYS = 64  # a Swin's window has 49
 
 
 def attention(
@@ -27,8 +26,7 @@ def attention(
     scores = query.shape[:-1].numel() * key.shape[-2]
     plain = query.ndim == 4 and query.shape[:2] == key.shape[:2] == value.shape[:2] and not (dropout_p or is_causal)
     additive = attn_mask is None or attn_mask.is_floating_point()
-    faster = query.is_cpu and (value.dtype == torch.bfloat16 or key.shape[-2] <= FEW_KEYS)
-    if not (plain and additive and faster and scores <= MAX_SCORES):
+    if not (plain and additive and query.is_cpu and value.dtype == torch.bfloat16 and scores <= MAX_SCORES):
         return functional.scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )

@@ -15,11 +15,9 @@ from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster, pick_device
 from gpatch.models.network import Network, from_module, from_name, from_pixel_module
 from gpatch.models.pieces import Pieces
-from gpatch.models.sparse import Sparse, Tokens
-from gpatch.models.swin import SparseSwin
 from gpatch.models.twins import reproduces
 from gpatch.models.victim import Victim
-from gpatch.models.vit import SparseViT
+from gpatch.models.vit import SparseViT, Tokens
 from gpatch.settings import DEFAULT_MODEL
 
 type ModelSource = Victim | nn.Module | str | os.PathLike[str]
@@ -70,7 +68,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
     with suppress(TypeError, RuntimeError):  # some modules cannot be copied
         if bf16_is_faster(device) and reproduces(twin := Bf16(exact), normalised(probe), expected):
             fast = twin
-    sparse: Sparse | None = SparseViT.of(fast, normalised) or SparseSwin.of(fast, normalised)
+    sparse = SparseViT.of(fast, normalised)
     if sparse and not reproduces(sparse, probe, expected):
         sparse = None
     pieces = Pieces(device)
@@ -89,7 +87,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
         return result
 
     def differentiable(pixels: Tensor, tokens: Tokens | None) -> Tensor:
-        return sparse(pixels, tokens) if sparse and (tokens or sparse.faster_whole) else fast(normalised(pixels))
+        return sparse(pixels, tokens) if sparse else fast(normalised(pixels))
 
     return Victim(
         name=network.name,
@@ -103,6 +101,7 @@ def _victim(network: Network, device: torch.device) -> Victim:
         prepare=network.prepare,
         logits=logits,
         differentiable=differentiable,
+        is_swin=any(type(part).__name__ in ("SwinTransformer", "SwinModel") for part in exact.modules()),
         sparse=sparse,
     )
 

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from gpatch.models.classes import Classes
-from gpatch.models.sparse import Sparse, Tokens
+from gpatch.models.vit import SparseViT, Tokens
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,7 +26,8 @@ class Victim:
     prepare: Callable[[Image.Image], Tensor]  # a picture to uint8 pixels of its input size
     logits: Callable[[Tensor], Tensor]  # for scores: no shortcuts, no gradient
     differentiable: Callable[[Tensor, Tokens | None], Tensor]  # for training
-    sparse: Sparse | None = None  # on models that can skip tokens in `differentiable`
+    is_swin: bool = False
+    sparse: SparseViT | None = None  # on models that can skip tokens in `differentiable`
     defense: str | None = None
     clean_up: Callable[[Tensor], Tensor] = lambda pixels: pixels  # what a defence does to the input
     undefended: Victim | None = None

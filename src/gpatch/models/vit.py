@@ -1,7 +1,8 @@
 """The shortcut for timm's plain ViT: only the class token and the tokens that the patch touches run.
 
-The patch moves the other tokens in much the same way, so a few run as probes, and the rest are shifted by the probes'
-mean change.
+A photo goes through the model once, clean, and its keys and values are kept for the live tokens to attend to. The patch
+moves the other tokens in much the same way, so a few run as probes, and the rest are shifted by their mean change.
+No score goes through this.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from timm.layers import Attention, PatchEmbed
@@ -21,7 +22,6 @@ from gpatch.models.attention import attention
 from gpatch.models.bf16 import Bf16, FrozenLinear
 from gpatch.models.devices import int8_is_faster
 from gpatch.models.int8 import Int8Linear
-from gpatch.models.sparse import Sparse, Tokens
 from gpatch.models.twins import reproduces, with_linears
 
 type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, queries, keys, values
@@ -30,9 +30,17 @@ INT8_WIDTH = 384  # in a narrower ViT, rounding the inputs takes as long as int8
 INT8_TOLERANCE = 0.3  # ViTs from small to large stray by 0.07 to 0.16, and their gradients still point the right way
 
 
-class SparseViT(Sparse):
-    faster_whole = True
+class Tokens(NamedTuple):
+    live: Tensor  # N x count: the tokens to run, counted along the rows of the image
+    backgrounds: Tensor  # from `SparseViT.background`, for any number of photos
+    photos: Tensor  # N: which of those each image was made from
+    probes: int = 0  # how many of the live tokens, at the end, stand for those that do not run
 
+    def part(self, images: slice) -> Tokens:
+        return self._replace(live=self.live[images], photos=self.photos[images])
+
+
+class SparseViT:
     @classmethod
     def of(cls, network: nn.Module, normalised: Callable[[Tensor], Tensor]) -> SparseViT | None:
         """The shortcut for this network, if it is the kind of ViT that `_run` mirrors."""
@@ -82,7 +90,19 @@ class SparseViT(Sparse):
         self._run(self.rough, pixels, None, attend)
         return kept
 
+    def changes(self, clean: Tensor, attacked: Tensor) -> Tensor:
+        """How much a deployer changed each token: N x tokens."""
+        difference = (attacked.detach() - clean).abs_().sum(1, keepdim=True)
+        return functional.avg_pool2d(difference, self.token_size).flatten(1)
+
+    def choose(self, changes: Tensor, touched: int, probes: int, rng: torch.Generator) -> Tensor:
+        """The tokens to run: the most changed, and then probes drawn from the unchanged."""
+        live = changes.topk(touched).indices
+        chance = torch.rand(changes.shape, generator=rng, device=changes.device) - (changes > 0).float()
+        return torch.cat([live, chance.scatter(1, live, -torch.inf).topk(probes).indices], dim=1)
+
     def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
+        """Logits. With no `tokens`, they all run."""
         if tokens is None:
             return self._run(self.vit, pixels, None, _plain)
         # A live token's clean self must not be attended to as well.
@@ -109,7 +129,7 @@ class SparseViT(Sparse):
 
     def _run(self, vit: Any, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
         squares, positions = self._squares(pixels, live), self.positions if live is None else self.positions[live]
-        with self._precision(pixels):
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             x = vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
             x = vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
             for number, block in enumerate(vit.blocks):
@@ -123,6 +143,15 @@ class SparseViT(Sparse):
                 x = x + block.ls2(block.mlp(block.norm2(x)))
             logits: Tensor = vit.forward_head(vit.norm(x))
         return logits.float()
+
+    def _squares(self, pixels: Tensor, live: Tensor | None) -> Tensor:
+        """The pixels of each token: N x tokens x 3 x height x width."""
+        height, width = self.token_size
+        squares = pixels.reshape(len(pixels), 3, pixels.shape[2] // height, height, -1, width)
+        squares = squares.permute(0, 2, 4, 1, 3, 5).flatten(1, 2)
+        if live is None:
+            return squares
+        return squares.gather(1, live[..., None, None, None].expand(-1, -1, 3, height, width))
 
 
 def _plain(_: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:

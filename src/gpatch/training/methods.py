@@ -33,22 +33,21 @@ class Method:
     weight_decay: float = 0
     hard_photos: float = 0  # the hardest photo is shown exp(this) times as often as the easiest
     showings: int = 1  # training images for each photo that joins the pool
-    sparse: bool = False  # on a plain ViT or a Swin, run only the tokens around the patch
+    sparse: bool = False  # on a plain ViT, run only the tokens around the patch
     probes: int = 0  # late in the run, this many other tokens show the patch's effect on the rest
     mlp_gradient: float = 1  # the share of the gradient that each MLP passes at the start
     damping_fades: bool = True
     half_batches: int = 0  # a new patch takes half batches for this many images, while steps count for more than noise
     equal_votes: bool = False  # every image's gradient has the same length
 
-    def for_swin(self, on_cpu: bool) -> Method:
+    def for_swin(self) -> Method:
         """With the changes that help a Swin and not a ViT."""
-        if not self.sparse:
+        if self.generator is not Pyramid:
             return self
         return replace(
             self,
             generator=partial(Pyramid, gains=(0.4, 0.2, 0.2)),
             weight_decay=0.06,
-            sparse=on_cpu,
             probes=0,
             mlp_gradient=0.8,
             damping_fades=False,

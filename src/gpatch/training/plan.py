@@ -14,7 +14,6 @@ from torch import Tensor
 from gpatch.defenses import defend
 from gpatch.errors import InputError
 from gpatch.models.loading import ModelSource, load_model
-from gpatch.models.swin import SparseSwin
 from gpatch.models.victim import Victim
 from gpatch.patches.deployers import Deployer
 from gpatch.patches.file import MAX_SIDE, Patch, PatchSource, load_patch, outline
@@ -56,13 +55,13 @@ class Plan:
             name = first.classes[target]
             targets = [victim.classes.counterpart(target, name) for victim in victims]
 
-        on_cpu = first.device.type == "cpu"
         method = METHODS[settings.method]
         method = replace(method, learning_rate=settings.learning_rate or method.learning_rate)
-        if all(isinstance(victim.sparse, SparseSwin) for victim in victims):
-            method = method.for_swin(on_cpu)
+        if all(victim.is_swin for victim in victims):
+            method = method.for_swin()
         if start:  # both are for a patch that has everything to learn
             method = replace(method, half_batches=0, mlp_gradient=1)
+        on_cpu = first.device.type == "cpu"
         batch = settings.batch or (8 if on_cpu else 32)
         settings = replace(
             settings,

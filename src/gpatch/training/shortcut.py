@@ -1,17 +1,17 @@
-"""A run's side of a shortcut: the pool's clean keys and values, and which tokens each step runs."""
+"""A run's side of the ViT shortcut: the pool's clean keys and values, and which tokens each step runs."""
 
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from gpatch.models.sparse import Sparse, Tokens
 from gpatch.models.victim import Victim
+from gpatch.models.vit import SparseViT, Tokens
 from gpatch.training.plan import Plan
 
 
 class Shortcut:
-    def __init__(self, victim: Victim, sparse: Sparse, plan: Plan, slots: int) -> None:
+    def __init__(self, victim: Victim, sparse: SparseViT, plan: Plan, slots: int) -> None:
         self.victim, self.sparse, self.plan = victim, sparse, plan
         self.backgrounds = torch.empty(slots, *sparse.background_shape, dtype=sparse.dtype, device=victim.device)
 

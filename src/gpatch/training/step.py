@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gpatch.errors import InputError
 from gpatch.models.graphs import Graphs
 from gpatch.models.pieces import Pieces
-from gpatch.models.sparse import Tokens
+from gpatch.models.vit import Tokens
 from gpatch.patches.file import Patch
 from gpatch.patches.generators import Pixels
 from gpatch.training.damping import damp_mlps
