@@ -1,4 +1,4 @@
-"""Which device to use, and whether bf16 or int8 pays on it."""
+"""Which device to use, and whether bf16 pays on it."""
 
 import os
 
@@ -28,8 +28,3 @@ def bf16_is_faster(device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     features = torch.cpu.get_capabilities()
     return device.type == "cpu" and any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-def int8_is_faster(device: torch.device) -> bool:
-    """True on x86 CPUs that would otherwise multiply in fp32."""
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2")) and not bf16_is_faster(device)

@@ -15,7 +15,6 @@ from gpatch.models.classes import Classes
 from gpatch.models.devices import bf16_is_faster, pick_device
 from gpatch.models.network import Network, from_module, from_name, from_pixel_module
 from gpatch.models.pieces import Pieces
-from gpatch.models.twins import reproduces
 from gpatch.models.victim import Victim
 from gpatch.models.vit import SparseViT, Tokens
 from gpatch.settings import DEFAULT_MODEL
@@ -66,10 +65,10 @@ def _victim(network: Network, device: torch.device) -> Victim:
     expected = _checked_logits(exact, normalised(probe))
     fast = exact
     with suppress(TypeError, RuntimeError):  # some modules cannot be copied
-        if bf16_is_faster(device) and reproduces(twin := Bf16(exact), normalised(probe), expected):
+        if bf16_is_faster(device) and _reproduces(twin := Bf16(exact), normalised(probe), expected):
             fast = twin
     sparse = SparseViT.of(fast, normalised)
-    if sparse and not reproduces(sparse, probe, expected):
+    if sparse and not _reproduces(sparse, probe, expected):
         sparse = None
     pieces = Pieces(device)
 
@@ -126,3 +125,12 @@ def _checked_logits(module: nn.Module, probe: Tensor) -> Tensor:
             "The model must return finite logits, in a tensor of shape N x classes with 2 or more classes."
         )
     return logits
+
+
+@torch.no_grad()
+def _reproduces(shortcut: Callable[[Tensor], Tensor], probe: Tensor, expected: Tensor) -> bool:
+    """Whether a fast path fits this model. One that fails or strays is simply not used."""
+    try:
+        return bool((shortcut(probe) - expected).norm() <= 0.1 * (expected - expected.mean()).norm())
+    except (RuntimeError, TypeError, AttributeError, ValueError):
+        return False

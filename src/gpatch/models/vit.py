@@ -8,8 +8,6 @@ No score goes through this.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -20,14 +18,8 @@ from torch.nn import functional
 
 from gpatch.models.attention import attention
 from gpatch.models.bf16 import Bf16, FrozenLinear
-from gpatch.models.devices import int8_is_faster
-from gpatch.models.int8 import Int8Linear
-from gpatch.models.twins import reproduces, with_linears
 
 type Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # block number, queries, keys, values
-
-INT8_WIDTH = 384  # in a narrower ViT, rounding the inputs takes as long as int8 saves
-INT8_TOLERANCE = 0.3  # ViTs from small to large stray by 0.07 to 0.16, and their gradients still point the right way
 
 
 class Tokens(NamedTuple):
@@ -67,17 +59,6 @@ class SparseViT:
         layer = vit.blocks[0].attn
         self.background_shape = (len(vit.blocks), 2, layer.num_heads, self.count, layer.head_dim)
 
-    @cached_property
-    def rough(self) -> Any:
-        """The model that the shortcut runs: in int8, where that is faster and its answers stay close."""
-        if int8_is_faster(self.positions.device) and self.vit.embed_dim >= INT8_WIDTH:
-            probe = torch.rand(1, 3, *self.vit.patch_embed.img_size, generator=torch.Generator().manual_seed(0))
-            with suppress(TypeError, RuntimeError):  # some modules cannot be copied
-                twin = with_linears(self.vit, Int8Linear)
-                if reproduces(lambda x: self._run(twin, x, None, _plain), probe, self(probe), INT8_TOLERANCE):
-                    return twin
-        return self.vit
-
     @torch.no_grad()
     def background(self, pixels: Tensor) -> Tensor:
         """The keys and values of every token in every block: N x `background_shape`."""
@@ -87,7 +68,7 @@ class SparseViT:
             kept[:, block, 0], kept[:, block, 1] = k[:, :, -self.count :], v[:, :, -self.count :]
             return attention(q, k, v)
 
-        self._run(self.rough, pixels, None, attend)
+        self._run(pixels, None, attend)
         return kept
 
     def changes(self, clean: Tensor, attacked: Tensor) -> Tensor:
@@ -104,7 +85,7 @@ class SparseViT:
     def __call__(self, pixels: Tensor, tokens: Tokens | None = None) -> Tensor:
         """Logits. With no `tokens`, they all run."""
         if tokens is None:
-            return self._run(self.vit, pixels, None, _plain)
+            return self._run(pixels, None, lambda _, q, k, v: attention(q, k, v))
         # A live token's clean self must not be attended to as well.
         replaced = pixels.new_zeros(len(pixels), self.count, dtype=self.dtype).scatter(1, tokens.live, -torch.inf)
         probed = tokens.live[:, None, tokens.live.shape[1] - tokens.probes :, None]
@@ -125,9 +106,10 @@ class SparseViT:
             mixed: Tensor = on_live @ v + on_clean @ clean_v
             return mixed + value_shift if tokens.probes else mixed
 
-        return self._run(self.rough, pixels, tokens.live, attend)
+        return self._run(pixels, tokens.live, attend)
 
-    def _run(self, vit: Any, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
+    def _run(self, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
+        vit = self.vit
         squares, positions = self._squares(pixels, live), self.positions if live is None else self.positions[live]
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
             x = vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
@@ -152,7 +134,3 @@ class SparseViT:
         if live is None:
             return squares
         return squares.gather(1, live[..., None, None, None].expand(-1, -1, 3, height, width))
-
-
-def _plain(_: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return attention(q, k, v)
