@@ -1,8 +1,7 @@
 import pytest
 import torch
-import transformers
 from torch.nn.functional import gelu
-from toys import small_vit
+from toys import small_swin, small_vit
 
 import gpatch
 from gpatch.training import step
@@ -26,18 +25,12 @@ def test_each_mlp_is_damped_once_and_the_skips_are_not():
     assert gradient(two_blocks, torch.tensor([[10.0]]), 0.5).item() == pytest.approx(1.5**2)
 
 
-def small_swin():
-    config = transformers.SwinConfig(image_size=64, embed_dim=8, depths=[1], num_heads=[1], window_size=4)
-    model = transformers.SwinForImageClassification(config).eval()
-    return lambda pixels: model(pixels).logits
-
-
 def small_timm_vit():
     victim = gpatch.load_model(small_vit(), "cpu")
     return lambda pixels: victim.differentiable(pixels, None)
 
 
-@pytest.mark.parametrize("build", [small_swin, small_timm_vit])
+@pytest.mark.parametrize("build", [lambda: small_swin("transformers"), small_timm_vit], ids=["swin", "vit"])
 def test_the_mlps_of_both_libraries_are_found(build):
     torch.manual_seed(0)
     network, pixels = build(), torch.rand(1, 3, 64, 64)

@@ -109,21 +109,20 @@ class SparseViT:
         return self._run(pixels, tokens.live, attend)
 
     def _run(self, pixels: Tensor, live: Tensor | None, attend: Attend) -> Tensor:
-        vit = self.vit
         squares, positions = self._squares(pixels, live), self.positions if live is None else self.positions[live]
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            x = vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
-            x = vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
-            for number, block in enumerate(vit.blocks):
+            x = self.vit.patch_embed.norm(self.embed(self.normalised(squares).flatten(2))) + positions
+            x = self.vit.norm_pre(torch.cat([self.prefix.expand(len(x), -1, -1), x], dim=1))
+            for number, block in enumerate(self.vit.blocks):
                 layer = block.attn
                 qkv = layer.qkv(block.norm1(x)).unflatten(2, (3, layer.num_heads, -1))
                 q, k, v = qkv.transpose(1, 3).unbind(2)
-                if block is vit.blocks[-1]:  # the head reads only the class token
+                if block is self.vit.blocks[-1]:  # the head reads only the class token
                     q, x = q[:, :, :1], x[:, :1]
                 mixed = attend(number, layer.q_norm(q), layer.k_norm(k), v).transpose(1, 2).flatten(2)
                 x = x + block.ls1(layer.proj(layer.norm(mixed)))
                 x = x + block.ls2(block.mlp(block.norm2(x)))
-            logits: Tensor = vit.forward_head(vit.norm(x))
+            logits: Tensor = self.vit.forward_head(self.vit.norm(x))
         return logits.float()
 
     def _squares(self, pixels: Tensor, live: Tensor | None) -> Tensor:

@@ -20,15 +20,10 @@ def lead(logits: Tensor, classes: Tensor) -> Tensor:
     return own - (others.logsumexp(1) + logits.mean(1)) / 2
 
 
-def log_odds(logits: Tensor, classes: Tensor) -> Tensor:
-    """How far the class stands above its rivals alone."""
-    own, others = _split(logits, classes)
-    return own - others.logsumexp(1)
-
-
 def escape(logits: Tensor, classes: Tensor) -> Tensor:
-    """For untargeted patches."""
-    return -log_odds(logits, classes)
+    """For untargeted patches: the log-odds against the class."""
+    own, others = _split(logits, classes)
+    return others.logsumexp(1) - own
 
 
 def margin(logits: Tensor, classes: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class Method:
     weight_decay: float = 0
     hard_photos: float = 0  # the hardest photo is shown exp(this) times as often as the easiest
     showings: int = 1  # training images for each photo that joins the pool
-    sparse: bool = False  # on a plain ViT, run only the tokens around the patch
+    sparse: bool = False  # on a plain ViT, run only the tokens that the patch touches
     probes: int = 0  # late in the run, this many other tokens show the patch's effect on the rest
     mlp_gradient: float = 1  # the share of the gradient that each MLP passes at the start
     damping_fades: bool = True
